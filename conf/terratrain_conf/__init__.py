@@ -1,0 +1,1 @@
+"""Hydra presets. Defaults live in the settings dataclasses; these hold what differs."""

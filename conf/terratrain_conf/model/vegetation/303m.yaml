@@ -1,0 +1,2 @@
+# @package _global_
+model: {layers: 24, width: 1024}

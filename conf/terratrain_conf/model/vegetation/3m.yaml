@@ -1,0 +1,2 @@
+# @package _global_
+model: {layers: 4, width: 256}

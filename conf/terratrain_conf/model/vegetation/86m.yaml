@@ -1,0 +1,2 @@
+# @package _global_
+model: {layers: 12, width: 768}

@@ -1,0 +1,2 @@
+# @package _global_
+trainer: {weight_decay: 0.1}

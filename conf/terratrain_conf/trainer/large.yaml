@@ -1,0 +1,3 @@
+# @package _global_
+# For a model that does not fit one GPU: add trainer.workers.
+trainer: {zero: 3, recompute: true}

@@ -1,0 +1,31 @@
+"""Distributed training for Earth science: from a data cube to a registered model."""
+
+from importlib import import_module
+from typing import Any
+
+from terratrain.environment import disable_telemetry
+from terratrain.errors import RunError, UserError
+
+disable_telemetry()
+
+# Imported on first use: torch, Ray and MLflow each take seconds.
+_API = {
+    "prepare": "terratrain.api",
+    "train": "terratrain.api",
+    "resume": "terratrain.api",
+    "sweep": "terratrain.api",
+    "runs": "terratrain.api",
+    "sync": "terratrain.api",
+    "register": "terratrain.api",
+    "load": "terratrain.api",
+    "inspect": "terratrain.data.describe",
+    "check_task": "terratrain.testing",
+}
+
+__all__ = ["RunError", "UserError", *_API]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _API:
+        raise AttributeError(f"module 'terratrain' has no attribute {name!r}")
+    return getattr(import_module(_API[name]), name)

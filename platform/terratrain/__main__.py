@@ -1,0 +1,3 @@
+from terratrain.cli.main import main
+
+main()

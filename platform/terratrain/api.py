@@ -1,0 +1,166 @@
+"""The Python interface. Each function is a command, and takes the same overrides."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from terratrain.config.compose import compose, restore
+from terratrain.config.overrides import dump, flatten, merge, nest, parse, split
+from terratrain.config.settings import RESUMABLE_KEYS, Settings
+from terratrain.console import say
+from terratrain.errors import RunError, UserError
+from terratrain.launch.signals import stopping_on_signals
+from terratrain.models import registry
+from terratrain.models.folder import Model
+from terratrain.plugins import load_plugin
+from terratrain.results import RunResult, SweepResult
+from terratrain.tracking.forward import forward_all
+from terratrain.tracking.forwarder import forwarding
+from terratrain.tracking.progress import showing_progress
+from terratrain.tracking.run import FINISHED, Run
+from terratrain.tracking.store import connect
+
+if TYPE_CHECKING:
+    from terratrain.data.shards import Shards
+
+
+def prepare(task: str, overrides: Sequence[str] = ()) -> Shards:
+    """Write the task's shards, or find them cached. `train` does this when it needs to."""
+    settings = compose(task, split(overrides))
+    from terratrain.data.prepare import prepare as prepare_shards
+
+    return prepare_shards(settings)
+
+
+def train(task: str, overrides: Sequence[str] = ()) -> RunResult:
+    texts = split(overrides)
+    load_plugin("task", task)
+    from terratrain.data.prepare import prepare as prepare_shards
+    from terratrain.launch.local import launch
+    from terratrain.launch.spec import create_run, run_spec, settings_for
+
+    settings = settings_for(task, texts)
+    shards = prepare_shards(settings)
+    run = create_run(run_spec(settings, shards))
+    say(f"Run {run.run_id}: {run.spec['parameters']:,} parameters, {run.spec['steps']:,} steps")
+    with _observed(run):
+        launch(run, shards)
+    return RunResult.of(run)
+
+
+def sweep(name: str, overrides: Sequence[str] = (), dry_run: bool = False) -> Any:
+    """A SweepResult or, for a dry run, the trials that would run."""
+    planned = load_plugin("sweep", name).from_overrides(name, split(overrides))
+    if dry_run:
+        return planned.describe()
+    run = Run.create(planned.spec())
+    say(f"Sweep {run.run_id}: {run.spec['trial_count']} trials")
+    with _observed(run), run.active():
+        planned.execute(run)
+    return SweepResult.of(run)
+
+
+def resume(run_id: str, overrides: Sequence[str] = ()) -> RunResult | SweepResult:
+    """Carry on a run or a sweep from its checkpoints, perhaps on other workers."""
+    run = Run.find(run_id)
+    changes = _changes(run, split(overrides))
+    config = merge(run.config, changes)
+    if run.is_sweep:
+        resumed = load_plugin("sweep", run.spec["sweep"]).from_run(run, config)
+        with _observed(run), run.active(dump(changes)):
+            resumed.execute(run)
+        return SweepResult.of(run)
+    if run.status == FINISHED:
+        say(f"Run {run.run_id} has already finished.")
+        result = RunResult.of(run)
+        result.resumed_from = result.steps
+        return result
+    from terratrain.launch.local import launch
+    from terratrain.launch.spec import checked_task, shards_to_resume
+
+    settings = restore(config)
+    shards = shards_to_resume(run, settings)
+    checked_task(settings, shards, run.folder)
+    say(f"Resuming run {run.run_id}")
+    with _observed(run):
+        launch(run, shards, dump(changes))
+    return RunResult.of(run)
+
+
+def _changes(run: Run, texts: dict[str, str]) -> dict[str, Any]:
+    """The overrides as checked values. Only those that leave the result as it is are allowed."""
+    config = {key: value for key, value in run.config.items() if key != "sweep"}
+    before: Settings = restore(config)
+    after = flatten(dump(restore(merge(config, parse(type(before), texts))), redact=False))
+    for key in texts:
+        if key not in RESUMABLE_KEYS and after.get(key) != flatten(config).get(key):
+            raise UserError(
+                f"{key} is fixed at a run's start. To go on with another, start a new run with "
+                f"init_from={run.run_id}. On resume you may change: {', '.join(RESUMABLE_KEYS)}."
+            )
+    return merge(*(nest(key, after[key]) for key in texts if key in RESUMABLE_KEYS))
+
+
+@contextmanager
+def _observed(run: Run) -> Iterator[None]:
+    """Show, forward and guard a run while the block carries it out."""
+    _mark_dead_runs()
+    try:
+        with stopping_on_signals(run), forwarding(run), showing_progress(run):
+            yield
+    except RunError as error:
+        kind = "Sweep" if run.is_sweep else "Run"
+        resumable = run.refresh().checkpointed and "diverged" not in str(error)
+        hint = f"\nTo carry on from its last checkpoint: terratrain resume {run.run_id}"
+        raise RunError(f"{kind} {run.run_id} failed. {error}{hint if resumable else ''}") from error
+
+
+def _mark_dead_runs() -> list[Run]:
+    everything = Run.all()
+    for run in everything:
+        run.mark_if_dead()
+    return everything
+
+
+def runs() -> list[dict[str, Any]]:
+    """Every run and sweep in TERRATRAIN_HOME, newest first."""
+    newest_first = sorted(_mark_dead_runs(), key=lambda run: -run.spec["created"])
+    return [
+        {
+            "run_id": run.run_id,
+            "name": run.name,
+            "kind": "sweep" if run.is_sweep else "run",
+            "parent": run.spec.get("parent"),
+            "status": run.status,
+            "message": run.message,
+            "created": datetime.fromtimestamp(run.spec["created"], UTC).isoformat(
+                timespec="seconds"
+            ),
+            "steps": run.step,
+            "metrics": run.metrics,
+            "model_uri": run.model_uri,
+        }
+        for run in map(Run.refresh, newest_first)
+    ]
+
+
+def sync(afresh: bool = False) -> int:
+    """Send MLflow what it lacks, and say how many runs that touched."""
+    client = connect()
+    with registry.mlflow_errors():
+        return forward_all(client, _mark_dead_runs(), afresh)
+
+
+def register(run_id: str, name: str, alias: str = "champion") -> dict[str, str]:
+    """Register a run's model, or that of a sweep's best trial, and point the alias at it."""
+    _mark_dead_runs()
+    return registry.register(registry.run_with_model(run_id), name, alias)
+
+
+def load(model_uri: str | Path) -> Model:
+    """From a folder, the id of a run or a sweep, or models:/NAME@ALIAS."""
+    return Model(registry.find_model(model_uri))

@@ -1,0 +1,214 @@
+"""The commands. Each calls the Python interface, and imports only what it needs."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import terratrain
+from terratrain.cli.output import command_output
+from terratrain.errors import RunError, UserError, explain
+
+_settings = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+_output = click.option("-o", "--output", required=True, type=Path, help="A .nc or .zarr to write.")
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="terratrain")
+def cli() -> None:
+    """Train, sweep, track and register models on Earth science data.
+
+    Start with: terratrain demo
+    """
+
+
+@cli.command()
+@click.argument("task", required=False)
+@command_output
+def demo(task: str | None) -> Any:
+    """Run the whole job on synthetic data: sweep, register, forecast."""
+    from terratrain.cli.demo import run_demo
+
+    return run_demo(task)
+
+
+@cli.command()
+@command_output
+def tasks() -> Any:
+    """List the installed tasks and sweeps."""
+    from terratrain.plugins import installed, load_plugin
+
+    def described(kind: str) -> dict[str, str]:
+        docs = {name: load_plugin(kind, name).__doc__ or "" for name in sorted(installed(kind))}
+        return {name: doc.strip().partition("\n")[0] for name, doc in docs.items()}
+
+    return {"tasks": described("task"), "sweeps": described("sweep")}
+
+
+@cli.command()
+@click.argument("file")
+@click.option("--variable", help="By default the first that runs along time.")
+@command_output
+def inspect(file: str, variable: str | None) -> Any:
+    """Show how a file is understood.
+
+    Example: terratrain inspect cube.nc --variable ndvi
+    """
+    return terratrain.inspect(file, variable)
+
+
+@cli.command()
+@click.argument("task")
+@_output
+@_settings
+@command_output
+def synth(task: str, output: Path, overrides: list[str]) -> Any:
+    """Write synthetic data in the layout of a task's real data.
+
+    Example: terratrain synth vegetation -o cube.nc years=10
+    """
+    from terratrain.plugins import task_class
+
+    task_class(task).synthesize(output, overrides)
+    return {"task": task, "output": str(output), "synthetic": True}
+
+
+@cli.command()
+@click.argument("task")
+@_settings
+@command_output
+def prepare(task: str, overrides: list[str]) -> Any:
+    """Write a task's shards ahead of time. Training does it when needed.
+
+    Example: terratrain prepare vegetation data.source=cube.zarr
+    """
+    shards = terratrain.prepare(task, overrides)
+    return {
+        "task": task,
+        "shards": shards.location,
+        "fingerprint": shards.fingerprint,
+        "records": {split: len(records) for split, records in shards.splits.items()},
+    }
+
+
+@cli.command()
+@click.argument("task")
+@_settings
+@command_output
+def train(task: str, overrides: list[str]) -> Any:
+    """Train one model.
+
+    Example: terratrain train vegetation data.source=cube.nc data.target=ndvi
+    """
+    return terratrain.train(task, overrides)
+
+
+@cli.command()
+@click.argument("run_id", metavar="RUN_OR_SWEEP_ID")
+@_settings
+@command_output
+def resume(run_id: str, overrides: list[str]) -> Any:
+    """Carry on a run or a sweep that stopped.
+
+    Example: terratrain resume a1b2c3d4e5 trainer.workers=4
+    """
+    return terratrain.resume(run_id, overrides)
+
+
+@cli.command()
+@click.argument("name")
+@_settings
+@click.option("--dry-run", is_flag=True, help="Check and list the trials, and run none.")
+@command_output
+def sweep(name: str, overrides: list[str], dry_run: bool) -> Any:
+    """Train many models with Ray Tune, and say which is best.
+
+    Example: terratrain sweep gpt_scaling data.source=cube.nc
+    """
+    return terratrain.sweep(name, overrides, dry_run)
+
+
+@cli.command()
+@command_output
+def runs() -> Any:
+    """List runs and sweeps, newest first."""
+    return {"runs": terratrain.runs()}
+
+
+@cli.command()
+@click.option("--port", type=click.IntRange(1, 65535), help="By default 5000, or a free one.")
+def ui(port: int | None) -> None:
+    """Browse runs and models in MLflow."""
+    from terratrain.cli.ui import serve
+
+    serve(port)
+
+
+@cli.command()
+@click.option(
+    "--all", "afresh", is_flag=True, help="Send everything, as to a store that was reset."
+)
+@command_output
+def sync(afresh: bool) -> Any:
+    """Send MLflow whatever it missed."""
+    return {"synced": terratrain.sync(afresh)}
+
+
+@cli.command()
+@command_output
+def doctor() -> Any:
+    """Check that this machine can train and track."""
+    from terratrain.cli.doctor import examine
+
+    return examine()
+
+
+@cli.command()
+@click.argument("run_id", metavar="RUN_OR_SWEEP_ID")
+@click.option("--name", required=True)
+@click.option("--alias", default="champion", show_default=True)
+@command_output
+def register(run_id: str, name: str, alias: str) -> Any:
+    """Put a run's model, or a sweep's best, in the registry.
+
+    Example: terratrain register a1b2c3d4e5 --name greenness
+    """
+    return terratrain.register(run_id, name, alias)
+
+
+@cli.command()
+@click.argument("model")
+@click.argument("source", metavar="INPUT")
+@_output
+@click.option("--horizon", metavar="STEPS_OR_DURATION", help="Such as 12 or 90D.")
+@click.option("--plot", type=Path, help="A .png or .pdf to draw the result in.")
+@command_output
+def predict(model: str, source: str, output: Path, horizon: str | None, plot: Path | None) -> Any:
+    """Apply a model: a folder, a run's id, or models:/NAME@ALIAS.
+
+    Example: terratrain predict models:/greenness@champion cube.nc -o forecast.nc --horizon 12
+    """
+    from terratrain.cli.predict import predict_to_file
+
+    return predict_to_file(model, source, output, horizon, plot)
+
+
+@cli.command()
+@click.argument("model")
+@click.argument("source", metavar="INPUT")
+@command_output
+def evaluate(model: str, source: str) -> Any:
+    """Score a model on data, beside the task's baselines.
+
+    Example: terratrain evaluate models:/greenness@champion cube.nc
+    """
+    return {"metrics": terratrain.load(model).evaluate(source).metrics}
+
+
+def main() -> None:
+    try:
+        cli(prog_name="terratrain")
+    except (UserError, RunError, OSError) as error:
+        click.echo(f"Error: {explain(error)}", err=True)
+        sys.exit(2 if isinstance(error, UserError) else 1)

@@ -1,0 +1,36 @@
+"""`terratrain predict`: from a file to a file."""
+
+from pathlib import Path
+from typing import Any
+
+from terratrain.api import load
+from terratrain.data.source import check_output, open_source, write_dataset
+from terratrain.errors import UserError
+from terratrain.files import atomic
+
+
+def predict_to_file(
+    model_uri: str, source: str, output: Path, horizon: str | None = None, plot: Path | None = None
+) -> dict[str, Any]:
+    check_output(output)
+    if output.resolve() == Path(source).resolve():
+        raise UserError(f"The output would replace the input, {source}. Choose another name.")
+    if plot and plot.suffix not in (".png", ".pdf", ".svg"):
+        raise UserError(f"Cannot tell the format of {plot}. End its name in .png, .pdf or .svg.")
+    dataset = open_source(source)
+    model = load(model_uri)
+    prediction = model.predict(
+        dataset, int(horizon) if horizon and horizon.isdecimal() else horizon
+    )
+    write_dataset(prediction, output)
+    figure = model.task.plot(dataset, prediction) if plot else None
+    if plot and figure:
+        plot.parent.mkdir(parents=True, exist_ok=True)
+        with atomic(plot) as draft:
+            figure.savefig(draft, format=plot.suffix[1:], dpi=110)
+    return {
+        "output": str(output),
+        "variables": list(prediction.data_vars),
+        "sizes": dict(prediction.sizes),
+        "plot": str(plot) if figure else None,
+    }

@@ -1,0 +1,1 @@
+"""Settings: their dataclasses, and how presets and overrides fill them."""

@@ -1,0 +1,42 @@
+"""A run's settings, from the layers that make them. Later layers win:
+
+defaults, the task's preset, the parent model, named presets, a DeepSpeed file, overrides
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from terratrain.config.deepspeed_file import read_deepspeed_file
+from terratrain.config.overrides import Config, merge, parse, validate
+from terratrain.config.presets import preset, preset_names
+from terratrain.config.settings import Settings
+from terratrain.errors import UserError
+from terratrain.plugins import task_class
+
+PRESET_GROUPS = {
+    "data": "data/{task}",
+    "model": "model/{task}",
+    "trainer": "trainer",
+    "cluster": "cluster",
+}
+
+
+def compose(task: str, texts: Mapping[str, str], base: Config | None = None) -> Settings:
+    """`texts` are overrides by key. `base` lies just under the named presets."""
+    schema = task_class(task).Settings
+    texts = dict(texts)
+    if texts.pop("task", task) != task:
+        raise UserError(f"The task is already {task!r}. Leave out task=.")
+    layers = [preset("task", task)] if task in preset_names("task") else []
+    layers.append(base or {})
+    for key, group in PRESET_GROUPS.items():
+        if key in texts and not texts[key].startswith("{"):
+            layers.append(preset(group.format(task=task), texts.pop(key)))
+    if "trainer.deepspeed" in texts:
+        layers.append({"trainer": read_deepspeed_file(texts.pop("trainer.deepspeed"))})
+    return validate(schema, merge(*layers, parse(schema, texts), {"task": task}))
+
+
+def restore(config: Mapping[str, Any]) -> Settings:
+    """Settings from their stored form."""
+    return validate(task_class(config["task"]).Settings, dict(config))

@@ -1,0 +1,1 @@
+"""From a file to batches: open, split, shard, stream."""

@@ -1,0 +1,173 @@
+"""Gridded or station data as one series a cell, read in bounded memory, each chunk once."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from tempfile import TemporaryFile
+
+import numpy as np
+import xarray as xr
+
+from terratrain.data.axes import (
+    find_coordinate,
+    time_dimension,
+    variable_along_time,
+    wrap_longitude,
+)
+from terratrain.data.timeline import Period, Timeline
+from terratrain.environment import folder_in_home
+from terratrain.errors import UserError
+
+BLOCK_BYTES = 64 * 2**20
+
+Tile = dict[str, slice]
+
+
+class Cube:
+    """Every dimension but time counts as space. A tile's cells are numbered in C order."""
+
+    def __init__(
+        self, dataset: xr.Dataset, variables: Sequence[str], period: Period | None = None
+    ) -> None:
+        self.dataset = dataset
+        self.variables = list(variables)
+        first, *others = (variable_along_time(dataset, name) for name in variables)
+        for other in others:
+            if set(other.dims) != set(first.dims):
+                raise UserError(
+                    f"{other.name!r} has dimensions {other.dims}, and {first.name!r} has "
+                    f"{first.dims}. Put them on one grid, or leave one out of data.variables."
+                )
+        self.time = str(time_dimension(first))
+        self.space = {str(dim): size for dim, size in first.sizes.items() if dim != self.time}
+        self.timeline = Timeline(dataset[self.time], period)
+        self._cell_bytes = self.timeline.length * len(variables) * 4
+
+    def positions(self, tile: Tile | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The latitude and longitude of each cell."""
+        shape = self.shape(tile or {})
+        found = []
+        for kind in ("latitude", "longitude"):
+            coordinate = find_coordinate(self.dataset, kind)
+            if coordinate is None or not set(coordinate.dims) <= set(self.space):
+                raise UserError(
+                    f"The data has no {kind} for {self.variables[0]!r}. Add a coordinate named "
+                    f"{kind[:3]!r}, in degrees."
+                )
+            part = coordinate.variable.isel(tile, missing_dims="ignore").set_dims(shape)
+            found.append(part.values.astype(np.float64).ravel())
+        return found[0], wrap_longitude(found[1])
+
+    def shape(self, tile: Tile) -> dict[str, int]:
+        return {d: len(range(size)[tile.get(d, slice(None))]) for d, size in self.space.items()}
+
+    def _chunk(self, dim: str) -> int:
+        def of(variable: xr.DataArray) -> int:
+            if variable.chunks:
+                return variable.chunksizes[dim][0]
+            return variable.encoding.get("preferred_chunks", {}).get(dim, 1)
+
+        return max(of(self.dataset[name]) for name in self.variables)
+
+    def tiles(self) -> list[Tile]:
+        """Whole chunks, joined until their series fill a block."""
+        edges = {dim: min(self._chunk(dim), size) for dim, size in self.space.items()}
+        for dim in reversed(self.space):
+            room = BLOCK_BYTES // (math.prod(edges.values()) * self._cell_bytes)
+            edges[dim] = min(edges[dim] * max(room, 1), self.space[dim])
+        slices = [
+            [slice(start, start + edges[dim]) for start in range(0, size, edges[dim])]
+            for dim, size in self.space.items()
+        ]
+        return [dict(zip(self.space, tile, strict=True)) for tile in itertools.product(*slices)]
+
+    def read(self, tile: Tile, cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """These cells of a tile, in order and in bands: (cells, values[cell, step, variable]).
+
+        Gaps are NaN. A tile too large for memory, as when each chunk is a whole map, is turned
+        from maps into series on the disk.
+        """
+        band = max(1, 2 * BLOCK_BYTES // self._cell_bytes)
+        if len(cells) <= band:
+            yield cells, self._assemble(len(cells), self._slabs(tile, cells))
+            return
+        with TemporaryFile(dir=folder_in_home("scratch")) as scratch:
+            places = []
+            for steps, values in self._slabs(tile, cells):
+                places.append((steps, scratch.tell(), values[0].nbytes))
+                scratch.write(np.ascontiguousarray(values).data)
+
+            def parts(first: int, count: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+                for steps, start, row_bytes in places:
+                    scratch.seek(start + first * row_bytes)
+                    part = np.frombuffer(scratch.read(count * row_bytes), np.float32)
+                    yield steps, part.reshape(count, len(steps), -1)
+
+            for first in range(0, len(cells), band):
+                some = cells[first : first + band]
+                yield some, self._assemble(len(some), parts(first, len(some)))
+
+    def _slabs(self, tile: Tile, cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Runs of whole time chunks: (steps, values[cell, step, variable])."""
+        chunk = self._chunk(self.time)
+        step_bytes = math.prod(self.shape(tile).values()) * len(self.variables) * 4
+        length = chunk * max(1, BLOCK_BYTES // (chunk * step_bytes))
+        slab_of = self.timeline.selected // length
+        for slab in np.unique(slab_of):
+            positions = self.timeline.selected[slab_of == slab]
+            window = {self.time: slice(positions[0], positions[-1] + 1), **tile}
+            values = np.empty((len(cells), len(positions), len(self.variables)), np.float32)
+            for index, name in enumerate(self.variables):
+                maps = self._load(name, window)
+                if len(maps) > len(positions):
+                    maps = maps[positions - positions[0]]
+                values[..., index] = maps.reshape(len(maps), -1).T[cells]
+            values[np.isinf(values)] = np.nan
+            yield self.timeline.steps[slab_of == slab], values
+
+    def _load(self, name: str, window: Tile) -> np.ndarray:
+        try:
+            part = self.dataset.variables[name].isel(window).compute()
+        except (OSError, RuntimeError, ValueError) as error:
+            raise UserError(f"Cannot read {name!r} ({error}). Copy the source again.") from None
+        return part.transpose(self.time, *self.space).values
+
+    def _assemble(self, count: int, slabs: Iterator[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        series = np.full((count, self.timeline.length, len(self.variables)), np.nan, np.float32)
+        for steps, values in slabs:
+            in_order = (np.diff(steps) == 1).all()
+            series[:, slice(steps[0], steps[-1] + 1) if in_order else steps] = values
+        return series
+
+    def forecast(self, name: str, values: np.ndarray) -> xr.Dataset:
+        """Values[step, *space] for the steps after the last, as CF data on these coordinates."""
+        source = self.dataset[name]
+        described = {k: v for k, v in source.attrs.items() if k in _DESCRIPTIVE_ATTRIBUTES}
+        mapping = {k: v for k, v in source.encoding.items() if k == "grid_mapping"}
+        positions = (find_coordinate(self.dataset, kind) for kind in ("latitude", "longitude"))
+        kept = {*self.dataset.coords, *(found.name for found in positions if found is not None)}
+        static = {
+            str(key): variable.compute()
+            for key, variable in self.dataset.variables.items()
+            if key in kept and self.time not in variable.dims and key != "time"
+        }
+        for variable in static.values():
+            variable.encoding = variable.encoding | {"_FillValue": None}
+        origin = self.dataset[self.time].values[
+            self.timeline.selected[self.timeline.steps.argmax()]
+        ]
+        time = self.timeline.future(len(values))
+        reference = {"standard_name": "forecast_reference_time"}
+        return xr.Dataset(
+            {name: xr.Variable(("time", *self.space), values, described, mapping)},
+            static
+            | {
+                "time": time,
+                "forecast_reference_time": xr.Variable((), origin, reference, time.encoding),
+            },
+            {"Conventions": "CF-1.8"}
+            | {k: v for k, v in self.dataset.attrs.items() if k in ("featureType", "synthetic")},
+        )
+
+
+_DESCRIPTIVE_ATTRIBUTES = ("standard_name", "long_name", "units", "cell_methods", "grid_mapping")

@@ -1,0 +1,79 @@
+"""`terratrain inspect`: how a file is understood."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from terratrain.data.axes import (
+    find_coordinate,
+    series_variables,
+    time_dimension,
+    variable_along_time,
+    wrap_longitude,
+)
+from terratrain.data.cadence import Composite, describe_length, infer_cadence
+from terratrain.data.cube import BLOCK_BYTES
+from terratrain.data.source import open_source
+from terratrain.data.timeline import to_dates
+from terratrain.errors import UserError
+
+_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
+
+
+def inspect(source: str | Path, variable: str | None = None) -> dict[str, Any]:
+    dataset = open_source(source)
+    variables = series_variables(dataset)
+    data = variable_along_time(dataset, variable or variables[0])
+    time = str(time_dimension(data))
+    dates = sorted(to_dates(data[time]))
+    calendar = str(data[time].encoding.get("calendar", "standard")).lower()
+    lat, lon = (find_coordinate(dataset, kind) for kind in ("latitude", "longitude"))
+    horizontal = {dim for found in (lat, lon) if found is not None for dim in found.dims}
+    locations, mean = _valid_values(data, horizontal or set(data.dims) - {time})
+    return {
+        "variable": data.name,
+        "units": data.attrs.get("units"),
+        "variables": variables,
+        "dimensions": dict(data.sizes),
+        "steps": len(dates),
+        "step": _describe_step(dates),
+        "first": dates[0].isoformat(),
+        "last": dates[-1].isoformat(),
+        "calendar": _CALENDARS.get(calendar, calendar),
+        "locations": locations,
+        "lat_range": None if lat is None else _range(lat.values),
+        "lon_range": None if lon is None else _range(wrap_longitude(lon.values)),
+        "mean": mean,
+    }
+
+
+def _range(values: np.ndarray) -> list[float]:
+    return [float(np.nanmin(values)), float(np.nanmax(values))]
+
+
+def _describe_step(dates: list) -> str:
+    try:
+        cadence = infer_cadence(dates)
+    except UserError as error:
+        return str(error)
+    restarts = ", starting again each 1 January" if isinstance(cadence, Composite) else ""
+    return describe_length(cadence.length) + restarts
+
+
+def _valid_values(data: xr.DataArray, horizontal: set) -> tuple[int, float | None]:
+    """The number of locations with any valid value, and the mean of those values."""
+    import dask
+
+    if data.chunks is None:
+        with dask.config.set({"array.chunk-size": BLOCK_BYTES}):
+            stored = data.encoding.get("preferred_chunks", {})
+            data = data.chunk(stored or "auto").chunk("auto")
+    valid = np.isfinite(data)
+    total, count, locations = dask.compute(
+        data.where(valid).sum(dtype=np.float64).data,
+        valid.sum().data,
+        valid.any(set(data.dims) - horizontal).sum().data,
+    )
+    return int(locations), float(total) / int(count) if count else None

@@ -1,0 +1,135 @@
+"""Run a task's plan into a cached folder of shards."""
+
+import dataclasses
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed, parallel_config
+
+from terratrain.config.settings import Settings
+from terratrain.console import progress_bar
+from terratrain.data.records import Plan, Record
+from terratrain.data.shards import FORMAT, MANIFEST, Shards, write_shards
+from terratrain.data.source import source_signature
+from terratrain.data.split import hold_out
+from terratrain.environment import core_count, folder_in_home
+from terratrain.errors import UserError
+from terratrain.files import digest, locked, read_json, remove, remove_drafts, write_json
+from terratrain.plugins import installed, task_class
+
+_PIECES_WORTH_PROCESSES = 8  # a process takes seconds to start
+_COLUMNS = ("key", "shard", "offset", "bytes", "crc32", "rows", "group")
+
+
+def prepare(settings: Settings) -> Shards:
+    data = settings.data
+    if data.shards:
+        shards = Shards(data.shards)
+        if shards.task != settings.task:
+            raise UserError(f"Those shards are for {shards.task!r}. Prepare them for this task.")
+        return shards
+    plan = task_class(settings.task).plan(data)
+    package = installed("task")[settings.task].dist
+    key = [
+        FORMAT,
+        package and package.version,
+        dataclasses.asdict(data),
+        plan.facts,
+        data.source and source_signature(data.source),
+    ]
+    folder = folder_in_home("shards") / f"{settings.task}-{digest(key)}"
+    with locked(folder.with_suffix(".lock")):
+        folder.mkdir(exist_ok=True)
+        try:
+            if _write_pieces(plan, folder) or not (folder / MANIFEST).exists():
+                write_json(folder / MANIFEST, _manifest(settings, plan, folder))
+        except UserError:
+            remove(folder)
+            raise
+    return Shards(folder)
+
+
+def _receipt(folder: Path, number: int) -> Path:
+    return folder / f"{number:05d}.json"
+
+
+def _is_written(folder: Path, number: int) -> bool:
+    try:
+        sizes = read_json(_receipt(folder, number))["sizes"]
+        return all((folder / shard).stat().st_size == size for shard, size in sizes.items())
+    except (FileNotFoundError, ValueError):
+        return False
+
+
+def _write_piece(piece: Callable[[], Iterable[Record]], folder: Path, number: int) -> None:
+    entries = write_shards(piece(), folder, f"{number:05d}")
+    sizes = {entry["shard"]: (folder / entry["shard"]).stat().st_size for entry in entries}
+    write_json(_receipt(folder, number), {"sizes": sizes, "records": entries})
+
+
+def _write_pieces(plan: Plan, folder: Path) -> bool:
+    """Write the pieces that are missing, and say whether there were any."""
+    missing = [number for number in range(len(plan.pieces)) if not _is_written(folder, number)]
+    if not missing:
+        return False
+    remove_drafts(folder)
+    jobs = [delayed(_write_piece)(plan.pieces[number], folder, number) for number in missing]
+    processes = min(core_count(), len(jobs)) if len(jobs) >= _PIECES_WORTH_PROCESSES else 1
+    with (
+        parallel_config(
+            "loky", initializer=_end_with, initargs=[os.getpid()], idle_worker_timeout=2
+        ),
+        progress_bar("Preparing shards", len(jobs)) as advance,
+    ):
+        for _ in Parallel(processes, return_as="generator_unordered", batch_size=1)(jobs):
+            advance()
+    return True
+
+
+def _end_with(parent: int) -> None:
+    """Leave no worker behind a parent that was killed."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.5)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+def _manifest(settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
+    receipts = (read_json(_receipt(folder, number)) for number in range(len(plan.pieces)))
+    entries = [entry for receipt in receipts for entry in receipt["records"]]
+    rows: Counter[str] = Counter()
+    for entry in entries:
+        rows[entry["group"]] += entry["rows"]
+    groups = plan.split(rows) if plan.split else hold_out(rows, settings.data.validation_share)
+    splits = {}
+    for split, names in groups.items():
+        members = set(names)
+        splits[split] = [n for n, entry in enumerate(entries) if entry["group"] in members]
+    if not splits.get("train"):
+        raise UserError("The source holds nothing to train on. Check data.source and data.period.")
+    training = [entries[number]["sums"] for number in splits["train"]]
+    facts = plan.facts | {
+        "rows": {split: sum(rows[name] for name in names) for split, names in groups.items()},
+        "sums": {
+            name: np.sum([s[name] for s in training], axis=0).tolist() for name in training[0]
+        },
+    }
+    records = {column: [entry[column] for entry in entries] for column in _COLUMNS}
+    return {
+        "format": FORMAT,
+        "task": settings.task,
+        # Of the content, so that a copied or touched source still counts as the same data.
+        "fingerprint": digest([facts, splits, records["crc32"]]),
+        "facts": facts,
+        "splits": splits,
+        "records": records,
+    }

@@ -1,0 +1,113 @@
+"""Open what the user named: a NetCDF file or Zarr store, a glob of them, or a URL."""
+
+import glob
+import warnings
+from pathlib import Path
+from typing import Any
+
+import fsspec
+import xarray as xr
+
+from terratrain.environment import folder_in_home
+from terratrain.errors import UserError, is_disk_full
+from terratrain.files import atomic, digest, without_credentials
+
+
+def open_source(source: str | Path | None) -> xr.Dataset:
+    """Open lazily: no values are read but the coordinates."""
+    if source is None:
+        raise UserError("No data was named. Add data.source=FILE (NetCDF or Zarr).")
+    source = str(source)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            names = [source] if "://" in source else [str(path) for path in _local_paths(source)]
+            if len(names) == 1:
+                return _open(names[0], chunks=None)
+            parts = [_open(name, chunks={}) for name in names]
+            combined = xr.combine_by_coords(
+                parts,
+                data_vars="minimal",
+                coords="minimal",
+                compat="override",
+                join="exact",
+                combine_attrs="drop_conflicts",
+            )
+            assert isinstance(combined, xr.Dataset)
+            return combined
+    except UserError:
+        raise
+    except Exception as error:  # each backend and file system has error types of its own
+        if is_disk_full(error):
+            raise
+        cause = str(error).partition("\n")[0].partition(". ")[0] or type(error).__name__
+        raise UserError(
+            without_credentials(f"Cannot open {source} ({cause}). ")
+            + "Give a NetCDF file or Zarr store that follows the CF conventions."
+        ) from None
+
+
+def _is_zarr(name: str) -> bool:
+    return name.partition("?")[0].rstrip("/").endswith(".zarr") or Path(name).is_dir()
+
+
+def _open(name: str, chunks: dict[str, int] | None) -> xr.Dataset:
+    options: dict[str, Any] = {"chunks": chunks, "cache": False, "decode_timedelta": False}
+    if _is_zarr(name):
+        return xr.open_dataset(name, engine="zarr", decode_coords="all", **options)
+    path = _download(name) if "://" in name else name
+    return xr.open_dataset(path, engine="netcdf4", decode_coords="all", **options)
+
+
+def _download(url: str) -> Path:
+    path = folder_in_home("downloads") / f"{digest([url, source_signature(url)])}.nc"
+    if not path.exists():
+        files, remote = fsspec.url_to_fs(url)
+        with atomic(path) as draft:
+            files.get_file(remote, str(draft))
+    return path
+
+
+def _local_paths(source: str) -> list[Path]:
+    path = Path(source).expanduser()
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    if not matches:
+        raise UserError(f"{source} does not exist. Check the path.")
+    return matches
+
+
+def source_signature(source: str) -> Any:
+    """Something cheap that changes when the source does."""
+    if "://" in source:
+        # A remote store can have millions of chunks and no listing; its plan's facts stand in.
+        files, path = fsspec.url_to_fs(source)
+        return None if _is_zarr(source) else files.info(path)
+    stats = (
+        (str(file), file.stat())
+        for path in _local_paths(source)
+        for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
+    )
+    return digest([(name, stat.st_size, stat.st_ctime_ns) for name, stat in stats])
+
+
+def as_dataset(data: xr.Dataset | xr.DataArray | str | Path) -> xr.Dataset:
+    if isinstance(data, xr.DataArray):
+        return data.to_dataset()
+    return data if isinstance(data, xr.Dataset) else open_source(data)
+
+
+def check_output(path: Path) -> None:
+    if path.suffix not in (".nc", ".nc4", ".zarr"):
+        raise UserError(f"Cannot tell the format of {path}. End its name in .nc or .zarr.")
+    if path.is_dir() and not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+        raise UserError(f"{path} is a folder that is not a Zarr store. Choose another name.")
+
+
+def write_dataset(dataset: xr.Dataset, path: Path) -> None:
+    """NetCDF or Zarr, by the name. What was there stays until the new one is whole."""
+    check_output(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as draft, warnings.catch_warnings(action="ignore"):
+        if path.suffix == ".zarr":
+            dataset.to_zarr(draft)
+        else:
+            dataset.to_netcdf(draft, engine="netcdf4")

@@ -1,0 +1,102 @@
+"""A file's time axis, sorted, cut to a period and with its missing steps restored."""
+
+import re
+from collections.abc import Sequence
+from datetime import timedelta
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from cftime import datetime as Date
+
+from terratrain.data.cadence import infer_cadence
+from terratrain.errors import UserError
+
+MAX_HORIZON = 5000
+_MAX_STEPS_PER_GIVEN = 20
+
+Period = Sequence[int | str]
+
+
+def to_dates(time: xr.DataArray) -> list[Date]:
+    """Dates of any calendar in one type, to the second."""
+    if time.isnull().any():
+        raise UserError(f"The time axis {time.name!r} has missing dates. Drop those steps.")
+    if time.dtype.kind == "M":
+        stamps = pd.DatetimeIndex(time.values).round("s")
+        return [Date(*stamp.timetuple()[:6], calendar="proleptic_gregorian") for stamp in stamps]
+    return [(date + timedelta(seconds=0.5)).replace(microsecond=0) for date in time.values]
+
+
+def fields_of(bound: int | str) -> tuple[int, ...]:
+    """2020, "2020-06" or "2020-06-15" as the leading fields of a date."""
+    if not re.fullmatch(r"\d{1,4}(-(0?[1-9]|1[0-2])(-\d\d?([T ][\d:]+)?)?)?", str(bound)):
+        raise UserError(f"{bound!r} is not a year or a date. Write 2020 or 2020-06-15.")
+    return tuple(int(field) for field in re.findall(r"\d+", str(bound)))
+
+
+def within(dates: Sequence[Date], period: Period) -> np.ndarray:
+    """Which dates lie in the period. Both ends count, whole: 2020 runs to 31 December."""
+    first, last = (fields_of(bound) for bound in period)
+    fields = ((d.year, d.month, d.day, d.hour, d.minute, d.second) for d in dates)
+    inside = np.array([first <= date and date[: len(last)] <= last for date in fields])
+    if not inside.any():
+        raise UserError(
+            f"The period {period[0]} to {period[1]} holds none of the data, which runs from "
+            f"{min(dates).isoformat()[:10]} to {max(dates).isoformat()[:10]}. Choose one inside it."
+        )
+    return inside
+
+
+class Timeline:
+    """Steps are numbered from 0. File position `selected[i]` holds step `steps[i]`."""
+
+    def __init__(self, time: xr.DataArray, period: Period | None = None) -> None:
+        self._time = time
+        given = to_dates(time)
+        self.selected = np.flatnonzero(within(given, period)) if period else np.arange(len(given))
+        given = [given[position] for position in self.selected]
+        self.cadence = infer_cadence(sorted(given))
+        steps = np.array([self.cadence.step(date) for date in given])
+        self._first = int(steps.min())
+        self.steps = steps - self._first
+        self.length = int(self.steps.max()) + 1
+        if self.length > _MAX_STEPS_PER_GIVEN * len(given):
+            raise UserError(
+                f"Only {len(given)} of the {self.length} steps from {min(given)} to {max(given)} "
+                "are present. Correct stray dates, or choose a data.period without the gap."
+            )
+
+    def dates(self, ahead: int = 0) -> list[Date]:
+        return [self.cadence.date(self._first + step) for step in range(self.length + ahead)]
+
+    def seasons(self, ahead: int = 0) -> np.ndarray:
+        """For each step, its year counted from the first, and its slot in that year."""
+        dates = self.dates(ahead)
+        return np.array([(date.year - dates[0].year, self.cadence.slot(date)) for date in dates])
+
+    def steps_in(self, horizon: int | str) -> int:
+        """A horizon as steps. A duration is rounded to the nearest step."""
+        try:
+            steps = int(horizon)
+        except ValueError:
+            try:
+                steps = max(1, round(abs(pd.Timedelta(horizon)) / self.cadence.length))
+                steps *= np.sign(pd.Timedelta(horizon).value)
+            except ValueError:
+                steps = 0
+        if not 1 <= steps <= MAX_HORIZON:
+            raise UserError(
+                f"The horizon cannot be {horizon!r}. Give 1 to {MAX_HORIZON} steps, "
+                "or a duration such as 90D or 48h."
+            )
+        return int(steps)
+
+    def future(self, steps: int) -> xr.Variable:
+        """The time coordinate of the next steps, in the file's own calendar."""
+        dates = np.array(self.dates(steps)[self.length :])
+        if self._time.dtype.kind == "M":
+            dates = np.array([date.isoformat() for date in dates], dtype=self._time.dtype)
+        attributes = {"standard_name": "time", "long_name": "valid time", "axis": "T"}
+        calendar = self._time.encoding.get("calendar", "standard")
+        return xr.Variable("time", dates, attributes, encoding={"calendar": calendar})

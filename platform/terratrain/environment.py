@@ -1,0 +1,53 @@
+"""Defaults that keep the libraries off the network and out of the user's home directory."""
+
+import os
+from pathlib import Path
+
+_NO_TELEMETRY = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+_CACHES = {
+    "CUDA_CACHE_PATH": "cuda",
+    "MPLCONFIGDIR": "matplotlib",
+    "TORCH_EXTENSIONS_DIR": "extensions",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "TRITON_CACHE_DIR": "triton",
+    "TRITON_HOME": "triton",
+}
+
+
+def disable_telemetry() -> None:
+    """Must run before Ray or MLflow is imported. Child processes inherit it."""
+    for name, value in _NO_TELEMETRY.items():
+        os.environ.setdefault(name, value)
+
+
+def home() -> Path:
+    """The folder that holds all state. It may not exist yet."""
+    return Path(os.environ.get("TERRATRAIN_HOME") or ".terratrain").expanduser().resolve()
+
+
+def folder_in_home(name: str) -> Path:
+    folder = home() / name
+    if not folder.is_dir():
+        folder.mkdir(parents=True, exist_ok=True)
+        (home() / ".gitignore").write_text("*\n")
+    return folder
+
+
+def confine_caches() -> None:
+    """Point the caches that libraries keep under `~` at our own folder."""
+    for name, folder in _CACHES.items():
+        os.environ.setdefault(name, str(home() / "cache" / folder))
+
+
+def core_count() -> int:
+    """The cores that this process may use, which under Slurm or a container is not all of them."""
+    from joblib import cpu_count
+
+    return cpu_count()

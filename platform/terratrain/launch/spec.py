@@ -1,0 +1,119 @@
+"""Everything that can be settled and checked before a run exists."""
+
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+
+from terratrain.config.compose import compose
+from terratrain.config.overrides import Config, dump
+from terratrain.config.settings import Settings
+from terratrain.data.prepare import prepare
+from terratrain.data.shards import Shards
+from terratrain.errors import UserError
+from terratrain.files import without_credentials
+from terratrain.models.build import INITIAL_WEIGHTS, build_task
+from terratrain.models.folder import WEIGHTS, read_description
+from terratrain.models.network import NETWORK_FILE, split_reference
+from terratrain.models.registry import find_model
+from terratrain.models.weights import save_tensors
+from terratrain.task import Task
+from terratrain.tracking.provenance import provenance
+from terratrain.tracking.run import Run
+from terratrain.training.setup import check_setup, stages_of
+
+
+def settings_for(task: str, texts: Mapping[str, str]) -> Settings:
+    """A fine-tuning run starts from its parent's `model` settings."""
+    settings = compose(task, texts)
+    if not settings.init_from:
+        return settings
+    folder = find_model(settings.init_from)
+    parent = read_description(folder)["config"]
+    inherited: Config = {"model": parent["model"]} if parent["task"] == task else {}
+    if inherited and parent["model"]["network"]:
+        _, name = split_reference(parent["model"]["network"])
+        inherited["model"]["network"] = f"{folder / NETWORK_FILE}:{name}"
+    return compose(task, texts, inherited)
+
+
+def checked_task(settings: Settings, shards: Shards, folder: Path | None = None) -> Task:
+    """The task without memory for its weights, once it is known that it can train."""
+    with torch.device("meta"):
+        task = build_task(settings, shards.facts, folder)
+    check_setup(task)
+    return task
+
+
+def run_spec(settings: Settings, shards: Shards) -> dict[str, Any]:
+    task = checked_task(settings, shards)
+    stages = stages_of(task)
+    task.settings.trainer.steps = sum(stage.steps for stage in stages)
+    if len(stages) == 1:
+        task.settings.trainer.batch_size = stages[0].batch_size
+    spec = {
+        "config": dump(task.settings),
+        "steps": task.settings.trainer.steps,
+        "samples": sum(stage.steps * stage.batch_size for stage in stages),
+        "parameters": sum(parameter.numel() for parameter in task.parameters()),
+        "shards": without_credentials(shards.location),
+        "fingerprint": shards.fingerprint,
+        "synthetic": bool(shards.facts.get("synthetic")),
+        **provenance(settings.task),
+    }
+    if settings.init_from:
+        spec["init_from"] = _inheritance(task, find_model(settings.init_from))
+    return spec
+
+
+def _inheritance(task: Task, parent: Path) -> dict[str, Any]:
+    """Weights carry over where name and shape agree."""
+    with safe_open(parent / WEIGHTS, "pt") as file:
+        shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
+    own = {name: tuple(tensor.shape) for name, tensor in task.state_dict().items()}
+    taken = [name for name, shape in own.items() if shapes.get(name) == shape]
+    if not any(len(own[name]) > 1 for name in taken):
+        raise UserError(
+            "No layer of init_from fits this model. Leave the model's sizes out, so that they "
+            "come from the parent."
+        )
+    fresh = [name for name in own if name not in taken]
+    trainable = {name: parameter.requires_grad for name, parameter in task.named_parameters()}
+    if stuck := [name for name in fresh if trainable.get(name) is False]:
+        raise UserError(f"{stuck[0]} does not fit the parent, so it must train. Do not freeze it.")
+    run_id = read_description(parent)["run_id"]
+    return {"run_id": run_id, "folder": str(parent), "taken": taken, "fresh": fresh}
+
+
+def create_run(spec: Mapping[str, Any], run_id: str | None = None) -> Run:
+    """The run gets its own copy of whatever could change under it."""
+
+    def fill(folder: Path) -> None:
+        if network := spec["config"]["model"]["network"]:
+            shutil.copyfile(split_reference(network)[0], folder / NETWORK_FILE)
+        if parent := spec.get("init_from"):
+            with safe_open(Path(parent["folder"], WEIGHTS), "pt") as file:
+                weights = {name: file.get_tensor(name) for name in parent["taken"]}
+            save_tensors(weights, folder / INITIAL_WEIGHTS)
+
+    return Run.create(spec, run_id, fill)
+
+
+def shards_to_resume(run: Run, settings: Settings) -> Shards:
+    """The run's data again. If its source is gone, the shards that it trained on will do."""
+    try:
+        shards = prepare(settings)
+    except UserError as error:
+        try:
+            shards = Shards(run.spec["shards"])
+        except UserError:
+            raise error from None
+    if shards.fingerprint != run.spec["fingerprint"]:
+        raise UserError(
+            f"The data has changed since {run.run_id} began, so it cannot resume. Name the "
+            "original with data.source=FILE, or start a new run from this one with init_from."
+        )
+    return shards

@@ -1,0 +1,139 @@
+"""A model folder: weights, settings and the data's statistics. MLflow opens it as it is."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import shutil
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import yaml
+
+from terratrain.errors import UserError
+from terratrain.files import atomic, check_format, read_json, write_json
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from terratrain.task import Report, Task
+    from terratrain.tracking.run import Run
+
+FORMAT = 1
+DESCRIPTION, WEIGHTS = "terratrain.json", "weights.safetensors"
+
+_MLFLOW_ENTRY = """\
+from mlflow.models import set_model
+
+from terratrain.models.pyfunc import TerratrainModel
+
+set_model(TerratrainModel())
+"""
+
+
+def save_model(task: Task, run: Run, steps: int) -> None:
+    from terratrain.models.network import NETWORK_FILE
+    from terratrain.models.weights import save_tensors
+
+    description = {
+        "format": FORMAT,
+        "run_id": run.run_id,
+        "steps": steps,
+        "config": run.config,
+        "facts": task.facts,
+        "metrics": run.metrics,
+    }
+    with atomic(run.model_folder) as draft:
+        draft.mkdir()
+        write_json(draft / DESCRIPTION, description)
+        save_tensors(
+            {k: v.to("cpu", copy=True) for k, v in task.state_dict().items()}, draft / WEIGHTS
+        )
+        if (run.folder / NETWORK_FILE).exists():
+            shutil.copy(run.folder / NETWORK_FILE, draft)
+        _write_mlflow_files(draft, run.spec["versions"])
+
+
+def _write_mlflow_files(folder: Path, versions: dict[str, str]) -> None:
+    """MLflow's models-from-code layout, written here because a training node may lack MLflow."""
+    packages = {k: v.partition("+")[0] for k, v in versions.items() if k not in ("python", "ray")}
+    horizon = {"name": "horizon", "type": "long", "default": 0, "shape": None}
+    flavor = {
+        "loader_module": "mlflow.pyfunc.model",
+        "model_code_path": "mlflow_model.py",
+        "artifacts": {"folder": {"path": ".", "uri": "."}},
+        "python_version": versions["python"],
+        "env": {"virtualenv": "python_env.yaml"},
+    }
+    files = {
+        "MLmodel": yaml.safe_dump(
+            {
+                "flavors": {"python_function": flavor},
+                "signature": {"inputs": None, "outputs": None, "params": json.dumps([horizon])},
+            }
+        ),
+        "mlflow_model.py": _MLFLOW_ENTRY,
+        "python_env.yaml": yaml.safe_dump(
+            {
+                "python": versions["python"],
+                "build_dependencies": ["pip"],
+                "dependencies": ["-r requirements.txt"],
+            }
+        ),
+        "requirements.txt": "".join(f"{name}=={version}\n" for name, version in packages.items()),
+    }
+    for name, text in files.items():
+        (folder / name).write_text(text, encoding="utf-8")
+
+
+def read_description(folder: Path) -> dict[str, Any]:
+    try:
+        description = read_json(folder / DESCRIPTION)
+    except (OSError, ValueError):
+        raise UserError(
+            f"{folder} is not a terratrain model. Give a model folder, the id of a run or a "
+            "sweep, or models:/NAME@ALIAS."
+        ) from None
+    check_format(description, FORMAT, folder)
+    return description
+
+
+class Model:
+    """A trained task, with labelled data in and out."""
+
+    def __init__(self, folder: Path) -> None:
+        import torch
+        from safetensors import SafetensorError
+        from safetensors.torch import load_file
+
+        from terratrain.config.compose import restore
+        from terratrain.models.build import build_task
+
+        description = read_description(folder)
+        self.folder = folder
+        self.run_id: str = description["run_id"]
+        self.config: dict[str, Any] = description["config"]
+        self.metrics: dict[str, float] = description["metrics"]
+        self.task = build_task(restore(self.config), description["facts"], folder)
+        try:
+            self.task.load_state_dict(load_file(folder / WEIGHTS))
+        except (OSError, SafetensorError) as error:
+            raise UserError(
+                f"The weights in {folder} are damaged ({error}). Copy it again."
+            ) from None
+        self.task.to("cuda" if torch.cuda.is_available() else "cpu").eval().requires_grad_(False)
+
+    def predict(
+        self, data: xr.Dataset | str | Path, horizon: int | str | None = None
+    ) -> xr.Dataset:
+        from terratrain.data.source import as_dataset
+
+        prediction = self.task.predict(as_dataset(data), horizon)
+        return prediction.assign_attrs(
+            source=f"terratrain {self.config['task']}, run {self.run_id}"
+        )
+
+    def evaluate(self, source: str | Path) -> Report:
+        """Scores on a source, beside the baselines'."""
+        data = dataclasses.replace(self.task.settings.data, source=str(source), period=None)
+        return self.task.evaluate(map(self.task.unpack, self.task.test_records(data)))

@@ -1,0 +1,167 @@
+"""The plugin contract. A task says what to learn; the platform does the rest.
+
+    plan -> records -> shards -> cut -> batch -> stages of updates -> evaluate, predict
+
+A task holds no training loop, no `torch.distributed` call, no tracking and no checkpoint.
+Its results are the same on any number of workers as long as each sample's loss depends on
+that sample alone, and its randomness comes from `cut`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from terratrain.config.settings import Settings
+from terratrain.data.random import SampleRandom
+from terratrain.data.records import Arrays, Plan, Record
+from terratrain.errors import UserError
+
+if TYPE_CHECKING:
+    import xarray as xr
+    from matplotlib.figure import Figure
+
+__all__ = [
+    "Arrays",
+    "Batch",
+    "Descend",
+    "Plan",
+    "Record",
+    "Reduce",
+    "Report",
+    "SampleRandom",
+    "Settings",
+    "Solve",
+    "Stage",
+    "Task",
+]
+
+Batch = dict[str, Tensor]
+"""What `cut` returned, as tensors on the device. Every batch has a `weight` for each sample."""
+
+
+@dataclass
+class Descend:
+    """Gradient steps on one network, in a DeepSpeed engine of its own.
+
+    `loss` gives one value a sample, and the platform minimises their weighted mean over all
+    workers. It may call the task's other networks, which this update leaves unchanged.
+    """
+
+    network: nn.Module
+    loss: Callable[[Batch], Tensor]
+    lr: float = 1e-3
+    optimizer: str = "adamw"
+    name: str = "loss"
+
+
+@dataclass
+class Solve:
+    """Second-order steps on a float64 network, each over the whole training split.
+
+    `residuals` gives a row a sample, and the platform minimises the weighted mean of the rows'
+    squared lengths. Take derivatives inside it with `torch.func`, not `torch.autograd`.
+    """
+
+    network: nn.Module
+    residuals: Callable[[Batch], Tensor]
+    method: str = "levenberg-marquardt"  # or "lbfgs"
+    name: str = "loss"
+
+
+@dataclass
+class Reduce:
+    """One update from statistics summed over the whole training split.
+
+    `statistics` gives sums over a batch. `apply` gets their totals, changes the task's buffers
+    and returns the loss.
+    """
+
+    statistics: Callable[[Batch], dict[str, Tensor]]
+    apply: Callable[[dict[str, Tensor]], Tensor]
+    name: str = "loss"
+
+
+@dataclass
+class Stage:
+    """Each step applies the updates in turn. The trainer's settings override the numbers."""
+
+    updates: Sequence[Descend | Solve | Reduce]
+    steps: int = 1000
+    batch_size: int = 32
+    name: str = "train"
+
+
+@dataclass
+class Report:
+    metrics: dict[str, float] = field(default_factory=dict)
+    figures: dict[str, Figure] = field(default_factory=dict)
+
+
+class Task(nn.Module):
+    """Subclass this, and name the subclass in a `terratrain.tasks` entry point."""
+
+    Settings: ClassVar[type[Any]] = Settings
+    demo_sweep: ClassVar[str | None] = None  # what `terratrain demo` runs in place of one run
+    demo_overrides: ClassVar[Sequence[str]] = ()
+
+    def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
+        """`facts` are the plan's, plus `rows` by split and the training split's `sums`.
+
+        Raise UserError here for settings that do not suit the data: no worker has started yet.
+        """
+        super().__init__()
+        self.settings = settings
+        self.facts = facts
+
+    # Data
+
+    @classmethod
+    def plan(cls, data: Any) -> Plan:
+        """How to turn the source into records, from the `data` settings and metadata alone."""
+        raise NotImplementedError
+
+    def samples(self, rows: np.ndarray, split: str) -> np.ndarray:
+        """How many samples make one pass over records of so many rows."""
+        return rows
+
+    def unpack(self, record: Arrays) -> Arrays:
+        """Work that all of a record's samples share. The stream caches the result."""
+        return record
+
+    def cut(self, record: Arrays, samples: np.ndarray, split: str, random: SampleRandom) -> Arrays:
+        """The numbered samples of an unpacked record, in bulk. `weight` is 1 unless given."""
+        return {name: array[samples] for name, array in record.items()}
+
+    # Training
+
+    def stages(self) -> list[Stage]:
+        raise NotImplementedError
+
+    # Results
+
+    def evaluate(self, records: Iterable[Arrays]) -> Report:
+        """Scores beside the baselines', from the validation split's unpacked records."""
+        return Report()
+
+    def test_records(self, data: Any) -> Iterable[Arrays]:
+        """The records on which `terratrain evaluate` scores a source: by default, all."""
+        return (record.arrays for piece in self.plan(data).pieces for record in piece())
+
+    def predict(self, dataset: xr.Dataset, horizon: int | str | None = None) -> xr.Dataset:
+        """`horizon` is a number of steps or a duration such as "90D"."""
+        raise NotImplementedError
+
+    def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure | None:
+        """A picture of what `predict` gave for this input."""
+        return None
+
+    @classmethod
+    def synthesize(cls, path: Path, overrides: Sequence[str]) -> None:
+        """Write synthetic data, labelled as such, in the layout of the real data."""
+        raise UserError("This task has no synthetic data. Train it with data.source=FILE.")

@@ -1,0 +1,1 @@
+"""A run's journal on disk, and its forwarding to MLflow."""

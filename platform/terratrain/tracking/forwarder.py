@@ -1,0 +1,65 @@
+"""The process that forwards a live run, so that a slow or absent server never stalls a step."""
+
+import os
+import select
+import subprocess
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from terratrain.console import say
+from terratrain.tracking.forward import forward_all
+from terratrain.tracking.run import Run
+from terratrain.tracking.store import connect, has_mlflow
+
+_PAUSE_SECONDS = 3
+_PAUSE_AFTER_FAILURE_SECONDS = 30
+
+
+@contextmanager
+def forwarding(run: Run) -> Iterator[None]:
+    """Forward a run, or a sweep and its trials, until the block ends and all is sent."""
+    if not has_mlflow():
+        yield
+        return
+    log = run.folder / "forwarder.log"
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(run.folder)],
+            stdin=subprocess.PIPE,
+            stdout=output,
+            stderr=output,
+            process_group=0,  # Ctrl-C is for the run
+        )
+    try:
+        yield
+    finally:
+        process.communicate(b"finish")
+        if process.returncode:
+            say(f"MLflow does not have all of this run yet (see {log}). Nothing is lost.")
+            say("Once MLflow is back, run: terratrain sync")
+
+
+def _follow(run: Run) -> bool:
+    """Forward until standard input closes, and say whether everything was sent."""
+    os.nice(10)
+    client, pause, ending = None, 0, False
+    while not ending:
+        ending = bool(select.select([sys.stdin], [], [], pause)[0])
+        if ending and not sys.stdin.read():
+            return False  # the run was killed, and the next command picks up from here
+        try:
+            client = client or connect()
+            trials = [run.sibling(trial["run_id"]) for trial in run.refresh().trials]
+            forward_all(client, [run, *trials])
+            pause = _PAUSE_SECONDS
+        except Exception:
+            traceback.print_exc()
+            pause = _PAUSE_AFTER_FAILURE_SECONDS
+    return pause == _PAUSE_SECONDS
+
+
+if __name__ == "__main__":
+    sys.exit(0 if _follow(Run(Path(sys.argv[1]))) else 1)

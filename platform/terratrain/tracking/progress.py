@@ -1,0 +1,114 @@
+"""Show a run or a sweep as its journals grow, wherever its workers are."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from datetime import timedelta
+
+from rich.console import Group, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+
+from terratrain.console import LOG_LINE_SECONDS, console, is_live, say
+from terratrain.tracking.run import FINISHED, RUNNING, Run
+
+_ROWS = 15
+
+
+@contextmanager
+def showing_progress(run: Run) -> Iterator[None]:
+    view = _View(Run(run.folder))
+    ended = threading.Event()
+    live = Live(console=console, auto_refresh=False, transient=True) if is_live() else None
+
+    def follow() -> None:
+        while not ended.wait(0.5):
+            view.update(announce=live is None)
+            if live:
+                live.update(view.render(), refresh=True)
+
+    thread = threading.Thread(target=follow, daemon=True)
+    with live or nullcontext():
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+            thread.join()
+            view.update(announce=live is None)
+
+
+class _View:
+    def __init__(self, run: Run) -> None:
+        self.top = run.refresh()
+        self.runs = {} if run.is_sweep else {run.run_id: run}
+        self.notes_shown = {run.run_id: len(run.notes)}
+        self.ended: set[str] = set()
+        self.said_at = time.monotonic()
+        self.first_progress: tuple[float, float] | None = None
+
+    def update(self, announce: bool) -> None:
+        for trial in self.top.refresh().trials:
+            if (
+                trial["run_id"] not in self.runs
+                and (run := self.top.sibling(trial["run_id"])).exists
+            ):
+                self.runs[run.run_id] = run
+        for run in self.runs.values():
+            for note in run.refresh().notes[self.notes_shown.get(run.run_id, 0) :]:
+                say(note)
+            self.notes_shown[run.run_id] = len(run.notes)
+            if run.status == RUNNING:
+                self.ended.discard(run.run_id)
+            elif announce and self.top.is_sweep and run.run_id not in self.ended:
+                self.ended.add(run.run_id)
+                say(f"{run.name}: {run.status} {run.message or _scores(run)}")
+        if announce and time.monotonic() - self.said_at > LOG_LINE_SECONDS:
+            self.said_at = time.monotonic()
+            for run in self.runs.values():
+                if run.status == RUNNING:
+                    say(f"{run.name}: step {_steps(run)}  {_scores(run)}  ({self._time_left()})")
+
+    def _time_left(self) -> str:
+        """From the share of the work done, where a step's work is taken as its model's size."""
+        costs = {trial["run_id"]: trial["cost"] for trial in self.top.trials} or {
+            self.top.run_id: 1
+        }
+        to_come = self.top.spec.get("trial_count", 1) / len(costs)
+        done = sum(
+            costs[run_id] * (run.step / run.spec["steps"] if run.status == RUNNING else 1)
+            for run_id, run in self.runs.items()
+        ) / (sum(costs.values()) * to_come)
+        if not any(run.status == RUNNING and run.step for run in self.runs.values()):
+            return "starting" if not self.first_progress else "finishing" if done >= 1 else "..."
+        self.first_progress = self.first_progress or (time.monotonic(), done)
+        since, done_then = self.first_progress
+        if done <= done_then:
+            return "starting"
+        seconds = (time.monotonic() - since) * (1 - done) / (done - done_then)
+        return f"{timedelta(seconds=round(seconds))} left"
+
+    def render(self) -> RenderableType:
+        table = Table("run", "", "step", "", box=None, show_header=False)
+        running_first = sorted([*self.runs.values()][::-1], key=lambda run: run.status != RUNNING)
+        shown = running_first[:_ROWS]
+        for run in (run for run in self.runs.values() if run in shown):
+            bar = ProgressBar(run.spec["steps"], run.step, width=20)
+            state = _scores(run) if run.status in (RUNNING, FINISHED) else run.status
+            table.add_row(run.name, bar, _steps(run), state)
+        footer = self._time_left()
+        if self.top.is_sweep:
+            ended = sum(run.status != RUNNING for run in self.runs.values())
+            footer = f"{ended} of {self.top.spec['trial_count']} trials done, {footer}"
+        return Group(table, f" {footer}")
+
+
+def _steps(run: Run) -> str:
+    return f"{run.step}/{run.spec['steps']}"
+
+
+def _scores(run: Run) -> str:
+    names = [name for name in run.metrics if name.endswith("loss")][-2:]
+    return "  ".join(f"{name} {run.metrics[name]:.4g}" for name in names)

@@ -1,0 +1,66 @@
+"""The workers of a run, and DeepSpeed made quiet and compiler-free."""
+
+import logging
+import os
+import sys
+import warnings
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from types import ModuleType
+
+import torch
+import torch.distributed as dist
+
+from terratrain.environment import confine_caches
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int
+    size: int
+    device: torch.device
+
+    def sum(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Over all workers, in place."""
+        if self.size > 1:
+            dist.all_reduce(tensor)
+        return tensor
+
+    def stack(self, tensor: torch.Tensor) -> torch.Tensor:
+        """Every worker's tensor, by rank."""
+        if self.size == 1:
+            return tensor[None]
+        stacked = tensor.new_empty((self.size, *tensor.shape), device=self.device)
+        dist.all_gather(list(stacked), tensor.to(self.device))
+        return stacked.to(tensor.device)
+
+
+def join_local_world(rank: int = 0, size: int = 1, meeting_file: Path | None = None) -> World:
+    """Join this machine's workers: NCCL on GPUs, gloo on CPUs, listening on loopback only."""
+    device = torch.device("cuda", rank) if torch.cuda.is_available() else torch.device("cpu")
+    if not dist.is_initialized():
+        loopback = "lo0" if sys.platform == "darwin" else "lo"
+        os.environ.update(
+            GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback, LOCAL_RANK=str(rank)
+        )
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        # Not torch's TCP store, which listens on every interface.
+        store = dist.FileStore(str(meeting_file), size) if meeting_file else dist.HashStore()
+        backend = "nccl" if device.type == "cuda" else "gloo"
+        dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+    return World(rank, size, device)
+
+
+@cache
+def import_deepspeed() -> ModuleType:
+    confine_caches()
+    os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
+    logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
+    warnings.filterwarnings("ignore", module="deepspeed")
+    import deepspeed
+
+    # Otherwise the first start on a CPU compiles C++ for most of a minute.
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+    return deepspeed

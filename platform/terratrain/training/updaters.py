@@ -1,0 +1,113 @@
+"""A stage's updates, each bound to what carries it out."""
+
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from terratrain.data.stream import Stream
+from terratrain.task import Descend, Reduce, Solve, Stage, Task
+from terratrain.training.backend import World, import_deepspeed
+from terratrain.training.descend import Descender
+from terratrain.training.feed import Feed, one_pass, to_device
+from terratrain.training.meter import flops_per_sample
+from terratrain.training.reduce import Reducer
+from terratrain.training.setup import has_compiler, zero_stage
+from terratrain.training.solve import LBFGS, LevenbergMarquardt
+
+# Compiling takes about a minute, so it pays only where eager steps would take several.
+_COMPILE_ABOVE_SECONDS = 180
+_EAGER_STEP_SECONDS, _EAGER_FLOPS = 0.005, 3e14
+
+
+class Updater(Protocol):
+    def step(self, step: int) -> Tensor:
+        """This worker's part of the loss: the parts sum to the whole."""
+
+    def state(self) -> dict[str, Tensor]: ...
+    def restore(self, state: dict[str, Tensor]) -> None: ...
+    def close(self) -> None: ...
+
+
+class Updaters:
+    def __init__(self, task: Task, stage: Stage, stream: Stream, seed: int, world: World) -> None:
+        self.task, self.stage, self.stream, self.world = task, stage, stream, world
+        trainer = task.settings.trainer
+        self.feed = Feed(stream, seed, stage.batch_size, trainer.accumulation, world)
+        sample = to_device(stream.ordered(np.arange(1)), world.device)
+        descents = [update for update in stage.updates if isinstance(update, Descend)]
+        self.flops = sum(flops_per_sample(update, sample) for update in descents)
+        self.compiled = self._compiling_pays() if trainer.compile == "auto" else trainer.compile
+        self.by_name = {update.name: self._bind(update) for update in stage.updates}
+        trainable = [p for p in task.parameters() if p.requires_grad]
+        self._others = [self._outside(update, trainable) for update in stage.updates]
+
+    def _compiling_pays(self) -> bool:
+        if self.world.device.type != "cuda" or zero_stage(self.task.settings.trainer) == 3:
+            return False
+        work = self.flops * self.stage.batch_size / self.world.size
+        eager_seconds = self.stage.steps * max(_EAGER_STEP_SECONDS, work / _EAGER_FLOPS)
+        return eager_seconds > _COMPILE_ABOVE_SECONDS and has_compiler()
+
+    def _bind(self, update: Descend | Solve | Reduce) -> Updater:
+        stage, trainer, world = self.stage, self.task.settings.trainer, self.world
+        if isinstance(update, Descend):
+            return Descender(update, trainer, stage.steps, self.feed, world, self.compiled)
+        if isinstance(update, Reduce):
+            return Reducer(update, self.stream, stage.batch_size, world)
+        solver = LBFGS if update.method == "lbfgs" else LevenbergMarquardt
+        return solver(update, list(one_pass(self.stream, stage.batch_size, world)), world)
+
+    @staticmethod
+    def _outside(update: Descend | Solve | Reduce, parameters: list) -> list[Tensor]:
+        own = set() if isinstance(update, Reduce) else set(update.network.parameters())
+        return [parameter for parameter in parameters if parameter not in own]
+
+    def step(self, step: int) -> Tensor:
+        """Apply each update, with the other networks frozen so that no gradient reaches them."""
+        losses = []
+        for updater, others in zip(self.by_name.values(), self._others, strict=True):
+            for parameter in others:
+                parameter.requires_grad = False
+            losses.append(updater.step(step).detach().double())
+            for parameter in others:
+                parameter.requires_grad = True
+        return torch.stack(losses)
+
+    def validate(self, stream: Stream) -> dict[str, float]:
+        """Each loss over every validation sample, exactly once."""
+        scored = {name: u.loss for name, u in self.by_name.items() if hasattr(u, "loss")}
+        if not scored:
+            return {}
+        sums = torch.zeros(len(scored) + 1, dtype=torch.float64, device=self.world.device)
+        self._set_training(False)
+        with torch.no_grad():
+            for batch in one_pass(stream, 2 * self.feed.micro_batch, self.world):
+                parts = [*(loss(batch) for loss in scored.values()), batch["weight"].sum()]
+                sums += torch.stack([part.double() for part in parts])
+        self._set_training(True)
+        self.world.sum(sums)
+        return dict(zip(scored, (sums[:-1] / sums[-1]).tolist(), strict=True))
+
+    def _set_training(self, training: bool) -> None:
+        self.task.train(training)
+        for updater in self.by_name.values():
+            if isinstance(updater, Descender):
+                updater.engine.train(training)
+
+    def weights(self) -> dict[str, Tensor]:
+        """Whole copies on the host, also at ZeRO 3. Every worker must call it."""
+        weights = {}
+        for name, tensor in self.task.state_dict(keep_vars=True).items():
+            if hasattr(tensor, "ds_id"):
+                with import_deepspeed().zero.GatheredParameters(tensor):
+                    weights[name] = tensor.detach().to("cpu", copy=True)
+            else:
+                weights[name] = tensor.detach().to("cpu", copy=True)
+        return weights
+
+    def close(self) -> None:
+        self.feed.close()
+        for updater in self.by_name.values():
+            updater.close()

@@ -1,0 +1,1 @@
+"""Sweeps: many configs run by Ray Tune, and one analysis."""

@@ -1,0 +1,121 @@
+"""Which trial runs next. The sweep's journal is the only state, so a resumed sweep repeats none."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING, Any
+
+from ray.tune.search import Searcher
+
+from terratrain.config.overrides import dump
+from terratrain.tracking.run import FAILED, FINISHED, RUNNING, Run, new_id
+from terratrain_sweeps.trial import PRUNED, Job
+
+if TYPE_CHECKING:
+    from terratrain_sweeps.sweep import Overrides, Sweep
+
+_DIED = "Its process died, perhaps for lack of memory."
+
+
+class TrialQueue(Searcher):
+    """A sweep is one or more points, each crossed with the grid. Optuna picks the points."""
+
+    def __init__(self, sweep: Sweep, run: Run) -> None:
+        super().__init__(metric="score", mode=sweep.settings.mode)
+        self.sweep, self.run, self.grid = sweep, run, sweep.grid()
+        self.points: list[Overrides] = []
+        self.run_ids: dict[tuple[int, int], str] = {}  # by point and cell of the grid
+        self.waiting: deque[tuple[int, int]] = deque()
+        self.started: dict[str, tuple[int, int]] = {}  # by Tune's id
+        self.unsettled: dict[int, int] = {}  # trials to go, by point
+        for event in run.refresh().trials:
+            self.run_ids[event["point"], event["cell"]] = event["run_id"]
+            self.points += [event["sampled"]] * (event["point"] == len(self.points))
+        self.study = self._new_study() if sweep.space() else None
+        for point in range(len(self.points)):
+            self._enqueue(point)
+        if not self.points:
+            self._add_point()
+
+    def _new_study(self) -> Any:
+        import optuna
+
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        # A resumed sweep must not draw its first points again.
+        seed = (self.sweep.base.seed + 1_000_003 * len(self.points)) % 2**32
+        if self.sweep.settings.sampler == "random":
+            sampler: Any = optuna.samplers.RandomSampler(seed)
+        else:
+            sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=5)
+        return optuna.create_study(sampler=sampler, direction=f"{self.sweep.settings.mode}imize")
+
+    @property
+    def has_work(self) -> bool:
+        return bool(self.waiting) or len(self.points) < self.sweep.points
+
+    def _add_point(self) -> None:
+        self.points.append(self.study.ask(self.sweep.space()).params if self.study else {})
+        self._enqueue(len(self.points) - 1)
+
+    def _enqueue(self, point: int) -> None:
+        cells = range(len(self.grid))
+        trials = {cell: self.sweep.trial(self.points[point] | self.grid[cell]) for cell in cells}
+        for cell, trial in trials.items():
+            if (point, cell) not in self.run_ids:
+                self.run_ids[point, cell] = run_id = new_id()
+                cost = trial.spec["samples"] * trial.spec["parameters"]
+                sampled = self.points[point]
+                self.run.log(
+                    "trial", run_id=run_id, point=point, cell=cell, sampled=sampled, cost=cost
+                )
+        to_run = [cell for cell in cells if not _is_settled(self._run_of(point, cell))]
+        # Largest first, so that the last trial to end is a short one.
+        to_run.sort(key=lambda cell: -trials[cell].spec["parameters"])
+        self.waiting += [(point, cell) for cell in to_run]
+        self.unsettled[point] = len(to_run)
+        self._learn_from(point)
+
+    def _run_of(self, point: int, cell: int) -> Run:
+        return self.run.sibling(self.run_ids[point, cell]).refresh()
+
+    def _learn_from(self, point: int) -> None:
+        """Once a point's trials have ended, Optuna gets its best setting's mean over seeds."""
+        if self.study is None or self.unsettled[point]:
+            return
+        from optuna.trial import TrialState, create_trial
+
+        ranking = self.sweep.rank([self._run_of(point, cell) for cell in range(len(self.grid))])
+        whole = bool(ranking) and not ranking[0]["unfinished"]
+        self.study.add_trial(
+            create_trial(
+                state=TrialState.COMPLETE if whole else TrialState.PRUNED,
+                value=ranking[0]["mean"] if whole else None,
+                params=self.points[point],
+                distributions=self.sweep.space(),
+            )
+        )
+
+    def suggest(self, trial_id: str) -> Any:
+        if not self.has_work or self.run.stop_request():
+            return Searcher.FINISHED
+        if not self.waiting:
+            self._add_point()
+        point, cell = self.started[trial_id] = self.waiting.popleft()
+        trial = self.sweep.trial(self.points[point] | self.grid[cell])
+        spec = trial.spec | {"parent": self.run.run_id, "overrides": dump(trial.overrides)}
+        return {"job": Job(self._run_of(point, cell).folder, spec, trial.shards.location)}
+
+    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
+        point, cell = self.started.pop(trial_id)
+        run = self._run_of(point, cell)
+        if error and run.exists and run.status == RUNNING:
+            run.mark_if_dead(FAILED, _DIED)
+        self.unsettled[point] -= 1
+        self._learn_from(point)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {}  # Tune saves its searcher, but resuming reads the journal
+
+
+def _is_settled(run: Run) -> bool:
+    return run.status == FINISHED or run.message == PRUNED

@@ -1,0 +1,98 @@
+"""Run a sweep's trials with Ray Tune."""
+
+from __future__ import annotations
+
+import io
+import logging
+import warnings
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from functools import partial
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
+
+import torch
+
+from terratrain.config.settings import Settings
+from terratrain.environment import core_count, folder_in_home
+from terratrain.errors import UserError
+from terratrain.launch.ray import is_embedded, ray_running, set_ray_defaults
+from terratrain.launch.signals import stopping_on_signals
+from terratrain.tracking.run import Run
+
+if TYPE_CHECKING:
+    from terratrain_sweeps.sweep import Sweep
+
+
+def _local_resources(settings: Settings) -> tuple[int, int]:
+    return settings.cluster.cpus or core_count(), torch.cuda.device_count()
+
+
+def _check_fits(workers: int, cpus: int, gpus: int) -> None:
+    if workers > (gpus or cpus):
+        raise UserError(
+            f"A trial asks for {workers} workers, and there are only {gpus or cpus} "
+            f"{'GPUs' if gpus else 'cores'} on a node. Lower trainer.workers."
+        )
+
+
+def check_resources(trials: Sequence[Settings]) -> None:
+    """Tune would wait for ever for a trial that cannot fit."""
+    if is_embedded():
+        _check_fits(max(trial.trainer.workers for trial in trials), *_local_resources(trials[0]))
+
+
+def run_trials(sweep: Sweep, run: Run) -> None:
+    set_ray_defaults()
+    import ray
+    from ray import tune
+    from ray.tune.schedulers import ASHAScheduler
+
+    from terratrain_sweeps.queue import TrialQueue
+    from terratrain_sweeps.trial import LAST_PRUNING_PERCENT, run_trial
+
+    workers = max(trial.spec["config"]["trainer"]["workers"] for trial in sweep.check())
+    queue = TrialQueue(sweep, run)
+    if not queue.has_work:
+        return
+    with (
+        warnings.catch_warnings(action="ignore"),
+        ray_running(*_local_resources(sweep.base)),
+        stopping_on_signals(run),  # again, since Ray has replaced the handlers
+        TemporaryDirectory(dir=folder_in_home("scratch")) as storage,
+        redirect_stdout(io.StringIO()),
+    ):
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
+        cpus, gpus = (int(max(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU"))
+        _check_fits(workers, cpus, gpus)
+        at_once = min(
+            sweep.settings.at_once or cpus, run.spec["trial_count"], (gpus or cpus) // workers
+        )
+        resources = {"CPU": max(1, cpus // at_once), "GPU": workers if gpus else 0}
+        metric = sweep.settings.metric if sweep.prunes() else None
+        pruner = ASHAScheduler(
+            "percent",
+            "score",
+            sweep.settings.mode,
+            LAST_PRUNING_PERCENT + 1,
+            10,
+            reduction_factor=2,
+        )
+        logging.getLogger("ray").setLevel(logging.CRITICAL)
+        tune.Tuner(
+            tune.with_resources(partial(run_trial, metric=metric), resources),
+            tune_config=tune.TuneConfig(
+                search_alg=queue,
+                scheduler=pruner if metric else None,
+                num_samples=-1,
+                max_concurrent_trials=sweep.settings.at_once or at_once * len(nodes),
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: trial.trial_id,
+            ),
+            run_config=tune.RunConfig(
+                name=run.run_id,
+                storage_path=storage,
+                failure_config=tune.FailureConfig(max_failures=sweep.settings.retries),
+                verbose=0,
+            ),
+        ).fit()

@@ -1,0 +1,251 @@
+"""What every sweep shares: its settings, its trials' settings, and the choice of the best."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, make_dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+from pydantic import NonNegativeInt, PositiveInt
+
+from terratrain.config.compose import PRESET_GROUPS, compose, restore
+from terratrain.config.overrides import Config, dump, flatten, merge, nest, parse, validate
+from terratrain.config.presets import preset, preset_names
+from terratrain.config.settings import Settings
+from terratrain.data.prepare import prepare
+from terratrain.data.shards import Shards
+from terratrain.errors import RunError, UserError
+from terratrain.files import digest
+from terratrain.launch.spec import run_spec, settings_for, shards_to_resume
+from terratrain.plugins import installed
+from terratrain.tracking.provenance import provenance
+from terratrain.tracking.run import FINISHED, Run, Stopped
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from optuna.distributions import BaseDistribution
+
+MAX_TRIALS = 10_000
+
+Overrides = dict[str, Any]  # values by dotted key
+
+
+@dataclass
+class SweepSettings:
+    grid: dict[str, Any] = field(default_factory=dict)  # KEY=[values]: every combination runs
+    metric: str = "val_loss"
+    mode: Literal["min", "max"] = "min"
+    retries: NonNegativeInt = 2  # for a trial whose process dies
+    at_once: PositiveInt | None = None  # trials; by default as many as fit
+
+
+@dataclass
+class Analysis:
+    summary: str = ""
+    values: dict[str, Any] = field(default_factory=dict)
+    figures: dict[str, Figure] = field(default_factory=dict)
+
+
+@dataclass
+class Trial:
+    overrides: Overrides
+    spec: dict[str, Any]
+    shards: Shards
+
+
+class Sweep:
+    """Subclass this, and name the subclass in a `terratrain.sweeps` entry point."""
+
+    Settings: ClassVar[type[Any]] = SweepSettings
+
+    def __init__(self, name: str, settings: Any, base: Settings) -> None:
+        self.name, self.settings, self.base = name, settings, base
+        self._shards: dict[str, Shards] = {}
+        self._trials: dict[str, Trial] = {}
+
+    def grid(self) -> list[Overrides]:
+        """The combinations that run for each sampled point."""
+        return combinations(self.settings.grid)
+
+    def space(self) -> dict[str, BaseDistribution]:
+        """Keys to sample `settings.samples` times, with `settings.sampler`."""
+        return {}
+
+    def prunes(self) -> bool:
+        return False
+
+    def analyse(self, runs: Sequence[Run]) -> Analysis:
+        """From the trials that finished."""
+        return Analysis()
+
+    @classmethod
+    def from_overrides(cls, name: str, texts: Mapping[str, str]) -> Sweep:
+        own = {key: text for key, text in texts.items() if key.startswith("sweep.")}
+        defaults = preset("sweep", name) if name in preset_names("sweep") else {}
+        task = texts.get("task", defaults.get("task"))
+        if task is None:
+            raise UserError(f"Name the task to sweep: task={'|'.join(installed('task'))}")
+        schema = make_dataclass("Root", [("sweep", cls.Settings)])
+        config = merge({"sweep": defaults.get("sweep", {})}, parse(schema, own))
+        base = settings_for(task, {key: text for key, text in texts.items() if key not in own})
+        return cls(name, validate(schema, config).sweep, base)  # type: ignore[var-annotated]
+
+    @classmethod
+    def from_run(cls, run: Run, config: Config) -> Sweep:
+        base = restore({key: value for key, value in config.items() if key != "sweep"})
+        sweep = cls(run.spec["sweep"], validate(cls.Settings, config["sweep"]), base)
+        settings = sweep._settings_of(sweep._examples()[0])
+        sweep._shards[digest(dump(settings.data))] = shards_to_resume(run, settings)
+        return sweep
+
+    @property
+    def points(self) -> int:
+        return self.settings.samples if self.space() else 1
+
+    def _settings_of(self, overrides: Overrides) -> Settings:
+        if "task" in overrides:
+            raise UserError("A sweep compares runs of one task. Take task out of the grid.")
+        presets = {key: str(value) for key, value in overrides.items() if key in PRESET_GROUPS}
+        values = (nest(key, value) for key, value in overrides.items() if key not in presets)
+        return compose(self.base.task, presets, merge(dump(self.base, redact=False), *values))
+
+    def trial(self, overrides: Overrides) -> Trial:
+        """A checked trial, with its data prepared."""
+        if (key := digest(overrides)) not in self._trials:
+            settings = self._settings_of(overrides)
+            settings.name = _name_by_difference(dump(overrides)) or settings.name
+            if (data := digest(dump(settings.data))) not in self._shards:
+                self._shards[data] = prepare(settings)
+            shards = self._shards[data]
+            self._trials[key] = Trial(overrides, run_spec(settings, shards), shards)
+        return self._trials[key]
+
+    def _examples(self) -> list[Overrides]:
+        """The grid, at both ends of any sampled ranges: what can be checked before the start."""
+        grid = self.grid()
+        if len(grid) * self.points > MAX_TRIALS:
+            raise _too_many(len(grid) * self.points)
+        ends = {
+            key: getattr(values, "choices", None) or (values.low, values.high)  # type: ignore[attr-defined]
+            for key, values in self.space().items()
+        }
+        corners = range(max(map(len, ends.values()), default=1))
+        points = [{key: values[n % len(values)] for key, values in ends.items()} for n in corners]
+        return [point | cell for point in points for cell in grid]
+
+    def check(self) -> list[Trial]:
+        from terratrain_sweeps.runner import check_resources
+
+        examples = self._examples()
+        check_resources([self._settings_of(overrides) for overrides in examples])
+        return [self.trial(overrides) for overrides in examples]
+
+    def spec(self) -> dict[str, Any]:
+        first = self.check()[0].spec
+        return {
+            "sweep": self.name,
+            "config": dump(self.base) | {"sweep": dump(self.settings)},
+            "trial_count": len(self.grid()) * self.points,
+            **{key: first[key] for key in ("shards", "fingerprint", "synthetic")},
+            **provenance(self.base.task),
+        }
+
+    def describe(self) -> dict[str, Any]:
+        """For a dry run. Sampled keys show the ends of their ranges."""
+        trials = [
+            {"overrides": dump(trial.overrides)}
+            | {key: trial.spec[key] for key in ("parameters", "steps", "config")}
+            for trial in self.check()
+        ]
+        return {"trial_count": len(self.grid()) * self.points, "trials": trials}
+
+    def execute(self, sweep: Run) -> None:
+        """Run the trials that are not done, and record the best and the analysis."""
+        from terratrain_sweeps.runner import run_trials
+
+        run_trials(self, sweep)
+        if reason := sweep.stop_request():
+            raise Stopped(reason)
+        runs = [sweep.sibling(trial["run_id"]).refresh() for trial in sweep.refresh().trials]
+        ranking = self.rank(runs)
+        if not ranking:
+            raise _no_result(runs, self.settings.metric)
+        analysis = self.analyse([run for run in runs if self.score(run) is not None])
+        best = sweep.sibling(ranking[0]["run_ids"][0]).refresh()
+        for name, figure in analysis.figures.items():
+            sweep.log_figure(name, figure)
+        numbers = {k: v for k, v in analysis.values.items() if isinstance(v, float)}
+        numbers[f"best_{self.settings.metric}"] = best.metrics[self.settings.metric]
+        sweep.log_metrics(len(runs), {name: [value] for name, value in numbers.items()})
+        summary = f"Best: {best.name}, with {self.settings.metric} {self.score(best):.4g}."
+        summary += " The data is synthetic." * sweep.spec["synthetic"]
+        sweep.log(
+            "result",
+            best=best.run_id,
+            analysis=analysis.values | {"ranking": ranking},
+            summary=f"{summary} {analysis.summary}".strip(),
+        )
+        if unfinished := [run for run in runs if run.message.endswith("max_minutes.")]:
+            raise Stopped(f"{len(unfinished)} trials reached trainer.max_minutes.")
+
+    def score(self, run: Run) -> float | None:
+        return run.metrics.get(self.settings.metric) if run.status == FINISHED else None
+
+    def rank(self, runs: Sequence[Run]) -> list[dict[str, Any]]:
+        """Settings by their mean over seeds. One that lost a seed ranks after all that did not."""
+        sign = 1 if self.settings.mode == "min" else -1
+        by_setting: dict[str, list[Run]] = defaultdict(list)
+        for run in filter(lambda run: run.exists, runs):
+            by_setting[digest(_without_seed(run))].append(run)
+        ranking = []
+        for seeds in by_setting.values():
+            scores = {run.run_id: s for run in seeds if (s := self.score(run)) is not None}
+            if scores:
+                ranking.append(
+                    {
+                        "overrides": _without_seed(seeds[0]),
+                        "mean": statistics.fmean(scores.values()),
+                        "spread": statistics.pstdev(scores.values()),
+                        "unfinished": len(seeds) - len(scores),
+                        "run_ids": sorted(scores, key=lambda run_id: sign * scores[run_id]),
+                    }
+                )
+        return sorted(ranking, key=lambda entry: (entry["unfinished"] > 0, sign * entry["mean"]))
+
+
+def combinations(grid: Config) -> list[Overrides]:
+    axes = {k: v if isinstance(v, list) else [v] for k, v in flatten(grid).items()}
+    if empty := [key for key, values in axes.items() if not values]:
+        raise UserError(f"sweep.grid.{empty[0]} is empty. Give it values, as [a,b].")
+    if (count := math.prod(map(len, axes.values()))) > MAX_TRIALS:
+        raise _too_many(count)
+    cells = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
+    return list({digest(cell): cell for cell in cells}.values())
+
+
+def _too_many(count: int) -> UserError:
+    return UserError(f"That is {count:,} trials, and the limit is {MAX_TRIALS:,}. Sample instead.")
+
+
+def _without_seed(run: Run) -> Overrides:
+    return {key: value for key, value in run.spec["overrides"].items() if key != "seed"}
+
+
+def _name_by_difference(overrides: Overrides) -> str:
+    return " ".join(
+        f"{key.rpartition('.')[2]}={f'{value:.3g}' if isinstance(value, float) else value}"
+        for key, value in overrides.items()
+    )
+
+
+def _no_result(runs: Sequence[Run], metric: str) -> Exception:
+    if finished := [run for run in runs if run.status == FINISHED]:
+        known = ", ".join(finished[0].metrics)
+        return RunError(f"No trial has the metric {metric!r}. Set sweep.metric to one of: {known}.")
+    if runs[0].message.endswith("max_minutes."):
+        return Stopped("Every trial reached trainer.max_minutes.")
+    return RunError(f"No trial finished. The first said: {runs[0].message}")

@@ -1,0 +1,56 @@
+"""One trial, inside a Tune actor. Actors are reused, so torch and DeepSpeed load once in each."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ray import tune
+
+from terratrain.data.shards import Shards
+from terratrain.errors import RunError, UserError
+from terratrain.launch.local import launch
+from terratrain.launch.spec import create_run
+from terratrain.tracking.run import FINISHED, Run, Stopped
+
+PRUNED = "Pruned: other trials were ahead."
+LAST_PRUNING_PERCENT = 60
+
+
+@dataclass(repr=False)
+class Job:
+    folder: Path
+    spec: dict[str, Any]
+    shards: str
+
+
+def run_trial(config: dict[str, Job], metric: str | None) -> None:
+    """A trial that fails has its cause in its journal. Only a dead process is Tune's to retry."""
+    job = config["job"]
+    run = Run(job.folder).refresh()
+    if not run.exists:
+        run = create_run(job.spec, run.run_id)
+    if run.status == FINISHED:
+        return
+    # What `terratrain resume` changed for the sweep holds for its trials.
+    changes = run.sibling(job.spec["parent"]).refresh().changes
+    cores = int(tune.get_context().get_trial_resources().required_resources["CPU"])
+    with suppress(RunError, UserError):
+        launch(run, Shards(job.shards), changes, cores, _Reporter(run, metric) if metric else None)
+
+
+class _Reporter:
+    """Gives the scheduler each new score."""
+
+    def __init__(self, run: Run, metric: str) -> None:
+        self.run, self.metric, self.reported = Run(run.folder), metric, 0
+
+    def __call__(self) -> None:
+        step = self.run.refresh().metric_steps.get(self.metric, 0)
+        percent = 100 * step / self.run.spec["steps"]
+        if step > self.reported and percent <= LAST_PRUNING_PERCENT:
+            self.reported = step
+            try:
+                tune.report({"score": self.run.metrics[self.metric], "percent": percent})
+            except SystemExit:  # how Tune ends a trial
+                raise Stopped(PRUNED) from None

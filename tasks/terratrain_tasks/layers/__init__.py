@@ -1,0 +1,1 @@
+"""Networks that are not particular to one task."""

@@ -1,0 +1,70 @@
+"""The forecaster: a causal network predicts each variable's next departure from its normal."""
+
+import torch
+from torch import Tensor, nn
+
+from terratrain.models.network import build_network
+from terratrain_tasks.layers.gpt import GPT
+from terratrain_tasks.vegetation.series import DOUBT, NORMAL, VALUE, Scales
+from terratrain_tasks.vegetation.settings import VegetationModel
+
+
+class Forecaster(nn.Module):
+    """Takes windows series[cell, step, 3, variable] and season[cell, step, 2].
+
+    A window of n + 1 steps gives n forecasts. Of the step to come, a forecast uses the normal
+    and the season, which are known beforehand, and never the value.
+    """
+
+    anomaly_scale: Tensor
+
+    def __init__(self, model: VegetationModel, context: int, scales: Scales) -> None:
+        super().__init__()
+        variables = len(scales.mean)
+        self.context = context
+        self.network = build_network(
+            model,
+            GPT,
+            inputs=6 * variables + 2,
+            outputs=variables,
+            width=model.width,
+            layers=model.layers,
+            context=context,
+        )
+        scale = torch.tensor(scales.anomaly, dtype=torch.float32)
+        self.register_buffer("anomaly_scale", scale, persistent=False)
+
+    def features(self, series: Tensor, season: Tensor) -> tuple[Tensor, Tensor]:
+        """The network's input, and the forecast that it corrects."""
+        now, coming = series[:, :-1], series[:, 1:]
+        observed = ~now[:, :, VALUE].isnan()
+        value = torch.where(observed, now[:, :, VALUE], now[:, :, NORMAL])
+        normal = torch.where(now[:, :, DOUBT] < 1, now[:, :, NORMAL], value)
+        base = torch.where(coming[:, :, DOUBT] < 1, coming[:, :, NORMAL], value)
+        anomaly, rise = (value - normal) / self.anomaly_scale, (base - normal) / self.anomaly_scale
+        parts = [value, anomaly, base, rise, ~observed, coming[:, :, DOUBT], season[:, 1:]]
+        return torch.cat(parts, dim=-1), base
+
+    def forward(self, series: Tensor, season: Tensor) -> Tensor:
+        features, base = self.features(series, season)
+        return base + self.network(features).float() * self.anomaly_scale
+
+    def roll_out(self, series: Tensor, season: Tensor, horizon: int) -> Tensor:
+        """Fill in the values of the last `horizon` steps, each from those before it.
+
+        It goes in stretches, each with a history that leaves it room in the position table.
+        Their length is fixed, so a forecast does not depend on how far ahead one asks.
+        """
+        series, end = series.clone(), series.shape[1]
+        stretch = max(1, self.context // 4)
+        for first in range(end - horizon, end, stretch):
+            start = first - (self.context - stretch + 1)
+            memory = (
+                self.network.new_memory(self.context) if isinstance(self.network, GPT) else None
+            )
+            for step in range(first, min(first + stretch, end)):
+                window = slice(step - 1 if memory and step > first else start, step + 1)
+                features, base = self.features(series[:, window], season[:, window])
+                output = self.network(features, memory) if memory else self.network(features)
+                series[:, step, VALUE] = base[:, -1] + output[:, -1] * self.anomaly_scale
+        return series[:, -horizon:, VALUE]
