@@ -14,6 +14,7 @@ from terratrain_sweeps.trial import PRUNED, Job
 if TYPE_CHECKING:
     from terratrain_sweeps.sweep import Overrides, Sweep
 
+_STEP_OVERHEAD = 20_000  # what a step costs besides its arithmetic, in parameters
 _DIED = "Its process died, perhaps for lack of memory."
 
 
@@ -63,7 +64,7 @@ class TrialQueue(Searcher):
         for cell, trial in trials.items():
             if (point, cell) not in self.run_ids:
                 self.run_ids[point, cell] = run_id = new_id()
-                cost = trial.spec["samples"] * trial.spec["parameters"]
+                cost = trial.spec["samples"] * (trial.spec["parameters"] + _STEP_OVERHEAD)
                 sampled = self.points[point]
                 self.run.log(
                     "trial", run_id=run_id, point=point, cell=cell, sampled=sampled, cost=cost

@@ -12,7 +12,7 @@ from terratrain.config.compose import compose
 from terratrain.config.overrides import Config, dump
 from terratrain.config.settings import Settings
 from terratrain.data.prepare import prepare
-from terratrain.data.shards import Shards
+from terratrain.data.shards import MANIFEST, Shards
 from terratrain.errors import UserError
 from terratrain.files import without_credentials
 from terratrain.models.build import INITIAL_WEIGHTS, build_task
@@ -106,11 +106,15 @@ def shards_to_resume(run: Run, settings: Settings) -> Shards:
     """The run's data again. If its source is gone, the shards that it trained on will do."""
     try:
         shards = prepare(settings)
-    except UserError as error:
-        try:
-            shards = Shards(run.spec["shards"])
-        except UserError:
-            raise error from None
+    except UserError:
+        began = run.spec["config"]["data"]
+        is_moved = (settings.data.source, settings.data.shards) != (
+            began["source"],
+            began["shards"],
+        )
+        if is_moved or not Path(run.spec["shards"], MANIFEST).exists():
+            raise
+        shards = Shards(run.spec["shards"])
     if shards.fingerprint != run.spec["fingerprint"]:
         raise UserError(
             f"The data has changed since {run.run_id} began, so it cannot resume. Name the "

@@ -10,7 +10,7 @@ from terratrain.errors import RunError, UserError, unknown
 from terratrain.files import atomic, digest, locked, without_credentials
 from terratrain.tracking.forward import RUN_ID_TAG, forward_all, read_cursor
 from terratrain.tracking.run import Run
-from terratrain.tracking.store import connect, tracking_uri
+from terratrain.tracking.store import as_default_store, connect, tracking_uri
 
 
 def run_with_model(run_id: str) -> Run:
@@ -50,7 +50,7 @@ def register(run: Run, name: str, alias: str) -> dict[str, str]:
     with mlflow_errors():
         forward_all(client, [run])
         cursor = read_cursor(run)
-        with locked(home() / "mlflow.lock"):
+        with locked(home() / "mlflow.lock"), as_default_store():
             try:
                 client.create_registered_model(name)
             except MlflowException as error:
@@ -100,9 +100,8 @@ def _download(uri: str) -> Path:
             which = max((found.version for found in model.latest_versions), key=int)
         version = client.get_model_version(name, model.aliases[which] if mark == "@" else which)
         folder = folder_in_home("downloads") / digest([version.source, version.creation_timestamp])
-        with locked(folder.with_suffix(".lock")):
+        with locked(folder.with_suffix(".lock")), as_default_store():
             if not folder.exists():
-                location = client.get_model_version_download_uri(name, version.version)
                 with atomic(folder) as draft:
-                    download_artifacts(location, dst_path=str(draft), tracking_uri=tracking_uri())
+                    download_artifacts(f"models:/{name}/{version.version}", dst_path=str(draft))
     return folder

@@ -47,6 +47,7 @@ class _View:
         self.notes_shown = {run.run_id: len(run.notes)}
         self.ended: set[str] = set()
         self.said_at = time.monotonic()
+        self.time_left = ""
         self.first_progress: tuple[float, float] | None = None
 
     def update(self, announce: bool) -> None:
@@ -65,30 +66,29 @@ class _View:
             elif announce and self.top.is_sweep and run.run_id not in self.ended:
                 self.ended.add(run.run_id)
                 say(f"{run.name}: {run.status} {run.message or _scores(run)}")
+        self.time_left = self._time_left()
         if announce and time.monotonic() - self.said_at > LOG_LINE_SECONDS:
             self.said_at = time.monotonic()
             for run in self.runs.values():
                 if run.status == RUNNING:
-                    say(f"{run.name}: step {_steps(run)}  {_scores(run)}  ({self._time_left()})")
+                    say(f"{run.name}: step {_steps(run)}  {_scores(run)}  ({self.time_left})")
 
     def _time_left(self) -> str:
-        """From the share of the work done, where a step's work is taken as its model's size."""
-        costs = {trial["run_id"]: trial["cost"] for trial in self.top.trials} or {
-            self.top.run_id: 1
-        }
-        to_come = self.top.spec.get("trial_count", 1) / len(costs)
+        """From the pace so far, with a trial's work taken as its `cost`."""
+        costs = {trial["run_id"]: trial["cost"] for trial in self.top.trials}
+        costs = costs or {self.top.run_id: 1}
+        whole = sum(costs.values()) * self.top.spec.get("trial_count", 1) / len(costs)
         done = sum(
             costs[run_id] * (run.step / run.spec["steps"] if run.status == RUNNING else 1)
             for run_id, run in self.runs.items()
-        ) / (sum(costs.values()) * to_come)
-        if not any(run.status == RUNNING and run.step for run in self.runs.values()):
-            return "starting" if not self.first_progress else "finishing" if done >= 1 else "..."
-        self.first_progress = self.first_progress or (time.monotonic(), done)
-        since, done_then = self.first_progress
-        if done <= done_then:
+        )
+        if self.first_progress is None and any(map(_is_stepping, self.runs.values())):
+            self.first_progress = time.monotonic(), done
+        if self.first_progress is None or done <= self.first_progress[1]:
             return "starting"
-        seconds = (time.monotonic() - since) * (1 - done) / (done - done_then)
-        return f"{timedelta(seconds=round(seconds))} left"
+        since, done_then = self.first_progress
+        seconds = (time.monotonic() - since) * (whole - done) / (done - done_then)
+        return f"{timedelta(seconds=round(seconds))} left" if seconds >= 1 else "finishing"
 
     def render(self) -> RenderableType:
         table = Table("run", "", "step", "", box=None, show_header=False)
@@ -98,11 +98,15 @@ class _View:
             bar = ProgressBar(run.spec["steps"], run.step, width=20)
             state = _scores(run) if run.status in (RUNNING, FINISHED) else run.status
             table.add_row(run.name, bar, _steps(run), state)
-        footer = self._time_left()
+        footer = self.time_left
         if self.top.is_sweep:
             ended = sum(run.status != RUNNING for run in self.runs.values())
             footer = f"{ended} of {self.top.spec['trial_count']} trials done, {footer}"
         return Group(table, f" {footer}")
+
+
+def _is_stepping(run: Run) -> bool:
+    return run.status == RUNNING and run.step > run.resumed_from
 
 
 def _steps(run: Run) -> str:

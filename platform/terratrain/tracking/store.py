@@ -2,6 +2,8 @@
 
 import logging
 import os
+from contextlib import AbstractContextManager
+from unittest.mock import patch
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -25,6 +27,11 @@ def tracking_uri() -> str:
     if not is_embedded():
         return os.environ["MLFLOW_TRACKING_URI"]
     return f"sqlite:///{home() / 'mlflow.db'}"
+
+
+def as_default_store() -> AbstractContextManager[object]:
+    """MLflow resolves models:/ URIs in its default store, whatever the client's is."""
+    return patch.dict(os.environ, MLFLOW_TRACKING_URI=tracking_uri())
 
 
 def connect() -> "MlflowClient":

@@ -59,6 +59,8 @@ def import_deepspeed() -> ModuleType:
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
     logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
     warnings.filterwarnings("ignore", module="deepspeed")
+    # DeepSpeed calls what torch has deprecated, and nothing is left for a user to do about it.
+    warnings.filterwarnings("ignore", r"`torch\.(distributed|jit)\.\w+` is deprecated")
     import deepspeed
 
     # Otherwise the first start on a CPU compiles C++ for most of a minute.

@@ -21,6 +21,7 @@ from terratrain.training.optimizers import build_optimizer
 from terratrain.training.schedules import rate
 from terratrain.training.setup import DTYPES, precision, repeated_blocks, zero_stage
 
+_TORCH_LINEAR = nn.functional.linear
 _FP16_FIRST_SCALE = 2.0**12
 _FP16_STEPS_TO_GROW = 1000
 
@@ -176,6 +177,7 @@ class Descender:
 
     def close(self) -> None:
         self.engine.destroy()
+        nn.functional.linear = _TORCH_LINEAR  # ZeRO 3 leaves its own, which torch.func cannot use
 
 
 class LossScaler:

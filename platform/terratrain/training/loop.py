@@ -70,7 +70,7 @@ class Trainer:
         return task.to(self.world.device)
 
     def train_stage(self, task: Task, stage: Stage, first: int, prefix: str) -> None:
-        seed, last = int(hashed(self.settings.seed, first)[0] >> 1), first + stage.steps
+        seed, last = stage_seed(self.settings.seed, first), first + stage.steps
         training = Stream(task, self.shards, "train")
         has_validation = "validation" in self.shards.splits
         validation = Stream(task, self.shards, "validation") if has_validation else None
@@ -199,6 +199,10 @@ class Trainer:
                 self.run.log_figure(name, figure)
         save_model(task, self.run.refresh(), self.step)
         self.run.log("model", step=self.step)
+
+
+def stage_seed(seed: int, first_step: int) -> int:
+    return int(hashed(seed, first_step)[0] >> 1)
 
 
 def _next_multiple(step: int, every: int) -> int:
