@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -11,6 +12,7 @@ from tempfile import mkdtemp
 
 import numpy as np
 import psutil
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -158,3 +160,14 @@ def leftovers():
             if ours and process.pid != os.getpid() and process.status() != psutil.STATUS_ZOMBIE:
                 found.append(process)
     return found
+
+
+def namespace_or_skip(kind, set_up, needs=()):
+    """The start of a command line that runs the rest in a new namespace, after `set_up`."""
+    as_root = [] if os.geteuid() == 0 else ["-r"]
+    prefix = ["unshare", *as_root, kind, "sh", "-c", f'{set_up} && exec "$@"', "sh"]
+    missing = [tool for tool in ("unshare", *needs) if not shutil.which(tool)]
+    if missing or subprocess.call([*prefix, "true"]):
+        assert not os.getenv("CI"), f"CI must be able to run this; missing: {missing}"
+        pytest.skip(f"needs Linux namespaces and {', '.join(needs) or 'unshare'}")
+    return prefix

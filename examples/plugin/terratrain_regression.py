@@ -38,7 +38,7 @@ class Regression(Task):
 
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
         super().__init__(settings, facts)
-        x, xx = (np.array(facts["sums"][key]) / facts["rows"]["train"] for key in ("x", "xx"))
+        x, xx = (np.divide(facts["sums"]["train"][k], facts["rows"]["train"]) for k in ("x", "xx"))
         self.mean = torch.nn.Buffer(torch.tensor(x).float())
         self.spread = torch.nn.Buffer(torch.tensor(np.sqrt(xx - x**2)).float())
         layers = torch.nn.Linear(len(x) - 1, 64), torch.nn.GELU(), torch.nn.Linear(64, 1)

@@ -18,7 +18,7 @@ from terratrain.models import registry
 from terratrain.models.folder import Model
 from terratrain.plugins import load_plugin
 from terratrain.results import RunResult, SweepResult
-from terratrain.tracking.forward import forward_all
+from terratrain.tracking.forward import forward_all, read_cursor
 from terratrain.tracking.forwarder import forwarding
 from terratrain.tracking.progress import showing_progress
 from terratrain.tracking.run import FINISHED, Run
@@ -108,9 +108,8 @@ def _changes(run: Run, texts: dict[str, str]) -> dict[str, Any]:
 @contextmanager
 def _observed(run: Run) -> Iterator[None]:
     """Show, forward and guard a run while the block carries it out."""
-    _mark_dead_runs()
     try:
-        with stopping_on_signals(run), forwarding(run), showing_progress(run):
+        with stopping_on_signals(run), forwarding(run, *_mark_dead_runs()), showing_progress(run):
             yield
     except RunError as error:
         kind = "Sweep" if run.is_sweep else "Run"
@@ -120,15 +119,14 @@ def _observed(run: Run) -> Iterator[None]:
 
 
 def _mark_dead_runs() -> list[Run]:
-    everything = Run.all()
-    for run in everything:
-        run.mark_if_dead()
-    return everything
+    """Close the journals of runs that died, and return those that MLflow still shows as live."""
+    return [run for run in Run.all() if run.mark_if_dead() and "run" in read_cursor(run)]
 
 
 def runs() -> list[dict[str, Any]]:
     """Every run and sweep in TERRATRAIN_HOME, newest first."""
-    newest_first = sorted(_mark_dead_runs(), key=lambda run: -run.spec["created"])
+    with forwarding(*_mark_dead_runs()):
+        newest_first = sorted(Run.all(), key=lambda run: -run.spec["created"])
     return [
         {
             "run_id": run.run_id,
@@ -151,14 +149,15 @@ def runs() -> list[dict[str, Any]]:
 def sync(afresh: bool = False) -> int:
     """Send MLflow what it lacks, and say how many runs that touched."""
     client = connect()
+    _mark_dead_runs()
     with registry.mlflow_errors():
-        return forward_all(client, _mark_dead_runs(), afresh)
+        return forward_all(client, Run.all(), afresh)
 
 
 def register(run_id: str, name: str, alias: str = "champion") -> dict[str, str]:
     """Register a run's model, or that of a sweep's best trial, and point the alias at it."""
-    _mark_dead_runs()
-    return registry.register(registry.run_with_model(run_id), name, alias)
+    with forwarding(*_mark_dead_runs()):
+        return registry.register(registry.run_with_model(run_id), name, alias)
 
 
 def load(model_uri: str | Path) -> Model:

@@ -111,7 +111,7 @@ class Task(nn.Module):
     demo_overrides: ClassVar[Sequence[str]] = ()
 
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
-        """`facts` are the plan's, plus `rows` by split and the training split's `sums`.
+        """`facts` are the plan's, plus the records' `rows` and `sums`, each by split.
 
         Raise UserError here for settings that do not suit the data: no worker has started yet.
         """

@@ -23,7 +23,7 @@ from terratrain.files import digest
 from terratrain.launch.spec import run_spec, settings_for, shards_to_resume
 from terratrain.plugins import installed
 from terratrain.tracking.provenance import provenance
-from terratrain.tracking.run import FINISHED, Run, Stopped
+from terratrain.tracking.run import FINISHED, OUT_OF_TIME, Run, Stopped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -189,7 +189,7 @@ class Sweep:
             analysis=analysis.values | {"ranking": ranking},
             summary=f"{summary} {analysis.summary}".strip(),
         )
-        if unfinished := [run for run in runs if run.message.endswith("max_minutes.")]:
+        if unfinished := [run for run in runs if run.message == OUT_OF_TIME]:
             raise Stopped(f"{len(unfinished)} trials reached trainer.max_minutes.")
 
     def score(self, run: Run) -> float | None:
@@ -246,6 +246,6 @@ def _no_result(runs: Sequence[Run], metric: str) -> Exception:
     if finished := [run for run in runs if run.status == FINISHED]:
         known = ", ".join(finished[0].metrics)
         return RunError(f"No trial has the metric {metric!r}. Set sweep.metric to one of: {known}.")
-    if runs[0].message.endswith("max_minutes."):
+    if runs[0].message == OUT_OF_TIME:
         return Stopped("Every trial reached trainer.max_minutes.")
     return RunError(f"No trial finished. The first said: {runs[0].message}")

@@ -54,7 +54,7 @@ def points(piece, gate):
 def mlp(*widths):
     layers = [
         m for pair in zip(widths, widths[1:], strict=False) for m in (nn.Linear(*pair), nn.Tanh())
-    ]  # noqa: RUF007
+    ]
     return nn.Sequential(*layers[:-1])
 
 

@@ -1,13 +1,13 @@
 """What only a GPU can show. `make gpu-check` runs these, and they need neither Ray nor MLflow."""
 
 import numpy as np
-import plain_torch
 import pytest
 import torch
 import xarray as xr
-from helpers import carry_on, fit_together, losses, new_run, task_and_batches, trained
 
+import plain_torch
 import terratrain
+from helpers import carry_on, fit_together, losses, new_run, task_and_batches, trained
 from terratrain.tracking import journal
 from terratrain.training.descend import Descender
 
@@ -53,8 +53,13 @@ def test_steps_and_resuming_equal_plain_torch_on_the_cpu(small, settings, precis
     np.testing.assert_allclose(losses(run), cpu_losses(run), atol=tolerance)
 
 
-def test_compiled_steps_equal_eager_ones(small):
-    run = trained("vegetation", *small, "trainer.compile=true", "trainer.accumulation=2")
+@pytest.mark.parametrize(
+    ("setting", "mode"),
+    [("accumulation=2", "default"), ("zero=0", "reduce-overhead"), ("zero=2", "reduce-overhead")],
+)
+def test_compiled_steps_equal_eager_ones(small, setting, mode):
+    run = trained("vegetation", *small, "trainer.compile=true", f"trainer.{setting}")
+    assert setup_of(run)["compile"] == mode
     np.testing.assert_allclose(losses(run), cpu_losses(run), atol=1e-4)
 
 

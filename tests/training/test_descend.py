@@ -3,11 +3,11 @@
 import json
 
 import numpy as np
-import plain_torch
 import pytest
 import torch
-from helpers import fit_together, losses, new_run, task_and_batches, trained, weights
 
+import plain_torch
+from helpers import fit_together, losses, new_run, task_and_batches, trained, weights
 from terratrain import UserError
 
 CASES = [

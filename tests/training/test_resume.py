@@ -3,9 +3,9 @@ import shutil
 import numpy as np
 import pytest
 import xarray as xr
-from helpers import carry_on, fit_together, losses, new_run, same_weights, series, trained
 
 import terratrain
+from helpers import carry_on, fit_together, losses, new_run, same_weights, series, trained
 from terratrain import UserError
 
 EVERY_STEP = "trainer.checkpoint_every=1"

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 import torch
-from helpers import fit_together, losses, new_run, series, task_and_batches, trained, weights
 from sklearn.cluster import KMeans
 
 import terratrain
+from helpers import fit_together, losses, new_run, series, task_and_batches, trained, weights
 from terratrain.data.shards import Shards
 from terratrain.data.stream import Stream
 

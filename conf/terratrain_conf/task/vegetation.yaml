@@ -1,2 +1,2 @@
 # @package _global_
-trainer: {weight_decay: 0.1}
+trainer: {batch_size: 32}

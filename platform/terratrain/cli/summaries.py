@@ -12,6 +12,7 @@ from terratrain.environment import home
 Result = Mapping[str, Any]
 
 _RUNS_SHOWN = 40
+_ABOUT_SPEED = ("_flops", "_seconds", "_second", "_gb", "data_wait", "mfu", "parameters")
 _terminal = Console(markup=False, emoji=False, highlight=False)
 _out = _terminal if _terminal.is_terminal else Console(markup=False, emoji=False, width=200)
 
@@ -77,7 +78,10 @@ def train(result: Result) -> None:
     _line(
         f"Run {run_id}: {result['status']} at step {result['steps']}{resumed}. {result['message']}"
     )
-    _table(result["metrics"].items())
+    scores_first = sorted(
+        result["metrics"].items(), key=lambda item: item[0].endswith(_ABOUT_SPEED)
+    )
+    _table(item for item in scores_first if not item[0].endswith("lr_share"))
     _line(f"The model, plots and checkpoints are in {result['folder']}")
     if result["status"] == "FINISHED":
         predict = f"predict {run_id} {_source(result['config'])} -o prediction.nc"
@@ -169,7 +173,7 @@ def evaluate(result: Result) -> None:
 
 
 def demo(result: Result) -> None:
-    _line(f"All of this is on synthetic data. {result['summary']}")
+    _line(result["summary"] or "The data is synthetic.")
     for name in ("data", "model_uri", "prediction", "pictures"):
         for place in result[name] if isinstance(result[name], list) else [result[name]]:
             _line(f"  {name:<11} {place}")

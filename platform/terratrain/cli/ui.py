@@ -33,10 +33,10 @@ def _is_listening(port: int) -> bool:
 
 def serve(port: int | None) -> None:
     confine_caches()
-    api.sync()
     if tracking_uri().startswith("http"):
         click.echo(f"Your runs are on your MLflow server: {without_credentials(tracking_uri())}")
         return
+    api.sync()
     port, log = _free_port(port), home() / "ui.log"
     options = {
         "--default-artifact-root": str(folder_in_home("artifacts")),

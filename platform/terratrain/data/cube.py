@@ -56,6 +56,8 @@ class Cube:
                 )
             part = coordinate.variable.isel(tile, missing_dims="ignore").set_dims(shape)
             found.append(part.values.astype(np.float64).ravel())
+        if (np.abs(found[0]) > 90).any():
+            raise UserError("The latitudes are not in degrees: some pass 90. Convert them.")
         return found[0], wrap_longitude(found[1])
 
     def shape(self, tile: Tile) -> dict[str, int]:

@@ -116,12 +116,9 @@ def _manifest(settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
         splits[split] = [n for n, entry in enumerate(entries) if entry["group"] in members]
     if not splits.get("train"):
         raise UserError("The source holds nothing to train on. Check data.source and data.period.")
-    training = [entries[number]["sums"] for number in splits["train"]]
     facts = plan.facts | {
         "rows": {split: sum(rows[name] for name in names) for split, names in groups.items()},
-        "sums": {
-            name: np.sum([s[name] for s in training], axis=0).tolist() for name in training[0]
-        },
+        "sums": {split: _total([entries[n]["sums"] for n in ns]) for split, ns in splits.items()},
     }
     records = {column: [entry[column] for entry in entries] for column in _COLUMNS}
     return {
@@ -133,3 +130,7 @@ def _manifest(settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
         "splits": splits,
         "records": records,
     }
+
+
+def _total(sums: list[dict[str, Any]]) -> dict[str, Any]:
+    return {name: np.sum([one[name] for one in sums], axis=0).tolist() for name in sums[0]}

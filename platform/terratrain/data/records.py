@@ -16,7 +16,7 @@ class Record:
 
     arrays: Arrays  # the length of the first is the record's number of rows
     group: str = ""  # records of one group stay on one side of the split
-    sums: Arrays = field(default_factory=dict)  # totalled over the training split, for the facts
+    sums: Arrays = field(default_factory=dict)  # totalled by split, for the facts
 
 
 @dataclass

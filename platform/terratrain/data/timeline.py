@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 
 import numpy as np
@@ -77,20 +78,19 @@ class Timeline:
 
     def steps_in(self, horizon: int | str) -> int:
         """A horizon as steps. A duration is rounded to the nearest step."""
-        try:
+        steps = 0
+        if str(horizon).isdecimal():
             steps = int(horizon)
-        except ValueError:
-            try:
-                steps = max(1, round(abs(pd.Timedelta(horizon)) / self.cadence.length))
-                steps *= np.sign(pd.Timedelta(horizon).value)
-            except ValueError:
-                steps = 0
+        elif re.fullmatch(r"[\d.]+ ?[a-zA-Z]+", str(horizon)):
+            with suppress(ValueError, OverflowError):
+                duration = pd.Timedelta(horizon)
+                steps = max(round(duration / self.cadence.length), int(duration > timedelta(0)))
         if not 1 <= steps <= MAX_HORIZON:
             raise UserError(
                 f"The horizon cannot be {horizon!r}. Give 1 to {MAX_HORIZON} steps, "
                 "or a duration such as 90D or 48h."
             )
-        return int(steps)
+        return steps
 
     def future(self, steps: int) -> xr.Variable:
         """The time coordinate of the next steps, in the file's own calendar."""

@@ -17,7 +17,7 @@ from terratrain.config.overrides import Config
 from terratrain.data.shards import Shards
 from terratrain.environment import core_count
 from terratrain.errors import RunError, UserError, explain, is_disk_full
-from terratrain.tracking.run import Run, Stopped
+from terratrain.tracking.run import OUT_OF_TIME, Run, Stopped
 from terratrain.training import checkpoints
 from terratrain.training.backend import join_local_world
 from terratrain.training.loop import fit
@@ -44,7 +44,7 @@ def launch(
         else:
             _fit_in_children(run, shards, workers, threads, lock, watch)
         if run.refresh().step < run.spec["steps"]:
-            raise Stopped(run.stop_request() or "It reached trainer.max_minutes.")
+            raise Stopped(run.stop_request() or OUT_OF_TIME)
 
 
 def _log_path(run: Run, rank: int) -> Path:

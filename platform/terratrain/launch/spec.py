@@ -41,8 +41,11 @@ def settings_for(task: str, texts: Mapping[str, str]) -> Settings:
 
 
 def checked_task(settings: Settings, shards: Shards, folder: Path | None = None) -> Task:
-    """The task without memory for its weights, once it is known that it can train."""
-    with torch.device("meta"):
+    """The task, once it is known that it can train.
+
+    Its weights take no memory, unless they are a user's network, which the task may want to try.
+    """
+    with torch.device("cpu" if settings.model.network else "meta"):
         task = build_task(settings, shards.facts, folder)
     check_setup(task)
     return task

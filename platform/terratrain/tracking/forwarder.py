@@ -19,15 +19,15 @@ _PAUSE_AFTER_FAILURE_SECONDS = 30
 
 
 @contextmanager
-def forwarding(run: Run) -> Iterator[None]:
-    """Forward a run, or a sweep and its trials, until the block ends and all is sent."""
-    if not has_mlflow():
+def forwarding(*runs: Run) -> Iterator[None]:
+    """Forward runs, and any trials of theirs, until the block ends and all is sent."""
+    if not runs or not has_mlflow():
         yield
         return
-    log = run.folder / "forwarder.log"
+    log = runs[0].folder / "forwarder.log"
     with log.open("ab") as output:
         process = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(run.folder)],
+            [sys.executable, "-P", "-m", __name__, *(str(run.folder) for run in runs)],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=output,
@@ -42,7 +42,7 @@ def forwarding(run: Run) -> Iterator[None]:
             say("Once MLflow is back, run: terratrain sync")
 
 
-def _follow(run: Run) -> bool:
+def _follow(runs: list[Run]) -> bool:
     """Forward until standard input closes, and say whether everything was sent."""
     os.nice(10)
     client, pause, ending = None, 0, False
@@ -52,8 +52,8 @@ def _follow(run: Run) -> bool:
             return False  # the run was killed, and the next command picks up from here
         try:
             client = client or connect()
-            trials = [run.sibling(trial["run_id"]) for trial in run.refresh().trials]
-            forward_all(client, [run, *trials])
+            trials = [run.sibling(t["run_id"]) for run in runs for t in run.refresh().trials]
+            forward_all(client, [*runs, *trials])
             pause = _PAUSE_SECONDS
         except Exception:
             traceback.print_exc()
@@ -62,4 +62,4 @@ def _follow(run: Run) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(0 if _follow(Run(Path(sys.argv[1]))) else 1)
+    sys.exit(0 if _follow([Run(Path(folder)) for folder in sys.argv[1:]]) else 1)

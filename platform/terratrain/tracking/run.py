@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 RUNNING, FINISHED, FAILED, KILLED = "RUNNING", "FINISHED", "FAILED", "KILLED"
+OUT_OF_TIME = "It reached trainer.max_minutes."
 _LOCK_PATIENCE_SECONDS = 5  # a killed run's workers take a moment to follow it
 _START_SECONDS = 60
 
@@ -201,8 +202,8 @@ class Run:
                 return (self.folder.with_name(run_id) / "stop").read_text(encoding="utf-8")
         return None
 
-    def mark_if_dead(self, status: str = KILLED, message: str = "Its process died.") -> None:
-        """Close the journal of a run that no process owns."""
+    def mark_if_dead(self, status: str = KILLED, message: str = "Its process died.") -> bool:
+        """Close the journal of a run that no process owns, and say whether this was one."""
 
         def is_open() -> bool:
             event = journal.last(self.journal)
@@ -214,3 +215,5 @@ class Run:
             with suppress(OSError), locked(self.folder / "lock", wait=False):
                 if is_open():
                     self.log("status", status=status, message=message)
+                    return True
+        return False

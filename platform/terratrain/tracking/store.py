@@ -3,9 +3,9 @@
 import logging
 import os
 from contextlib import AbstractContextManager
-from unittest.mock import patch
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
+from unittest.mock import patch
 
 from terratrain.environment import folder_in_home, home
 from terratrain.errors import UserError

@@ -1,5 +1,6 @@
 """The workers of a run, and DeepSpeed made quiet and compiler-free."""
 
+import atexit
 import logging
 import os
 import sys
@@ -50,6 +51,7 @@ def join_local_world(rank: int = 0, size: int = 1, meeting_file: Path | None = N
         store = dist.FileStore(str(meeting_file), size) if meeting_file else dist.HashStore()
         backend = "nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size)
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
     return World(rank, size, device)
 
 

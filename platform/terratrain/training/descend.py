@@ -29,12 +29,14 @@ _FP16_STEPS_TO_GROW = 1000
 class Objective(nn.Module):
     """The whole loss as the engine's module: ZeRO's hooks are right only for what runs inside."""
 
-    def __init__(self, update: Descend, dtype: torch.dtype, compiled: bool) -> None:
+    def __init__(self, update: Descend, dtype: torch.dtype, compile_mode: str | None) -> None:
         super().__init__()
         self.network = update.network
         self.dtype = dtype
         self.loss: Callable[[Batch], Tensor] = update.loss
-        self.training_loss = torch.compile(self.loss, dynamic=False) if compiled else self.loss
+        self.training_loss = torch.compile(
+            self.loss, dynamic=False, mode=compile_mode, disable=not compile_mode
+        )
 
     def forward(self, batch: Batch) -> Tensor:
         weights = batch["weight"]
@@ -53,7 +55,7 @@ class Descender:
         steps: int,
         feed: Feed,
         world: World,
-        compiled: bool,
+        compile_mode: str | None,
     ) -> None:
         self.trainer, self.steps, self.feed, self.world = trainer, steps, feed, world
         self.peak_lr = trainer.lr or update.lr
@@ -70,7 +72,7 @@ class Descender:
         kind = trainer.optimizer or update.optimizer
         self.optimizer = build_optimizer(kind, update.network, trainer, self.zero, world)
         self.engine, *_ = import_deepspeed().initialize(
-            model=Objective(update, dtype, compiled),
+            model=Objective(update, dtype, compile_mode),
             optimizer=self.optimizer,
             config=self._config(),
         )

@@ -24,7 +24,6 @@ from terratrain.training.schedules import rate
 from terratrain.training.setup import DTYPES, precision, stages_of, zero_stage
 from terratrain.training.updaters import Updaters
 
-OUT_OF_TIME = "It reached trainer.max_minutes."
 _SYNC_SECONDS = 0.5  # between syncs, no step waits for the device or for the other workers' logs
 _SPEED_LOG_SECONDS = 10
 _CHECKPOINT_SECONDS = 300
@@ -46,6 +45,7 @@ class Trainer:
         self.is_leader = world.rank == 0
         self.started = self.saved_at = self.speed_logged_at = time.monotonic()
         self.stopping = False
+        self.out_of_time = False  # such a run is scored; one that was told to stop only saves
         checkpoint = checkpoints.load_newest(run)
         self.step = checkpoint.step if checkpoint else 0
         self.weights = checkpoint.weights if checkpoint else initial_weights(run.folder)
@@ -105,7 +105,7 @@ class Trainer:
                     self.speed_logged_at = time.monotonic()
                     metrics |= {name: [value] for name, value in meter.read().items()}
                 if validation and (
-                    end == last or (end - first) % validate_every == 0 or self.is_late()
+                    end == last or (end - first) % validate_every == 0 or self.out_of_time
                 ):
                     self.seed_torch(-end)
                     scores = {f"val_{k}": [v] for k, v in updaters.validate(validation).items()}
@@ -136,12 +136,8 @@ class Trainer:
         ]
         shared = torch.tensor(leaders, dtype=torch.float64, device=self.world.device)
         step_seconds, wants_save, asked, late = self.world.sum(shared * self.is_leader).tolist()
-        self.stopping, self.late = bool(asked or late), bool(late and not asked)
+        self.stopping, self.out_of_time = bool(asked or late), bool(late and not asked)
         return series, step_seconds, bool(wants_save)
-
-    def is_late(self) -> bool:
-        """A run that ran out of its own time is scored. One that was told to stop only saves."""
-        return self.stopping and self.late
 
     def check_finite(self, metrics: dict[str, list[float]]) -> None:
         for name, values in metrics.items():
@@ -157,7 +153,7 @@ class Trainer:
         peak = peak_flops(self.world.device, dtype, torch.get_num_threads())
         work = updaters.flops * stage.batch_size * stage.steps
         if self.is_leader:
-            setup = {"compiled": updaters.compiled, "peak_flops": peak}
+            setup = {"compile": updaters.compile_mode, "peak_flops": peak}
             self.run.log("stage", setup={prefix + key: value for key, value in setup.items()})
             self.run.log_metrics(self.step, {f"{prefix}planned_flops": [work]})
         return Meter(stage.batch_size, updaters.flops, peak, self.world)
@@ -189,7 +185,7 @@ class Trainer:
 
     def publish(self, task: Task) -> None:
         """Score the model, and write it."""
-        if not self.stopping or self.late or self.step == self.run.spec["steps"]:
+        if not self.stopping or self.out_of_time or self.step == self.run.spec["steps"]:
             split = "validation" if "validation" in self.shards.splits else "train"
             with torch.no_grad():
                 report = task.evaluate(map(task.unpack, self.shards.records(split)))

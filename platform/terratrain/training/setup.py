@@ -43,11 +43,11 @@ def zero_stage(trainer: TrainerSettings) -> int:
 
 
 def precision(trainer: TrainerSettings) -> str:
+    """On a CPU, even one with bf16 units, float32 is several times faster at the usual sizes."""
     if trainer.precision != "auto":
         return trainer.precision
-    if torch.cuda.is_available():
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp32"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+    has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported(including_emulation=False)
+    return "bf16" if has_bf16 else "fp32"
 
 
 def has_compiler() -> bool:

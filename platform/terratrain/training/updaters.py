@@ -16,9 +16,9 @@ from terratrain.training.reduce import Reducer
 from terratrain.training.setup import has_compiler, zero_stage
 from terratrain.training.solve import LBFGS, LevenbergMarquardt
 
-# Compiling takes about a minute, so it pays only where eager steps would take several.
-_COMPILE_ABOVE_SECONDS = 180
-_EAGER_STEP_SECONDS, _EAGER_FLOPS = 0.005, 3e14
+# Measured on an H100: compiling takes half a minute, and saves a sixth to a half of each step.
+_COMPILE_ABOVE_SECONDS = 120
+_EAGER_STEP_SECONDS, _EAGER_FLOPS = 0.01, 3e14
 
 
 class Updater(Protocol):
@@ -38,22 +38,28 @@ class Updaters:
         sample = to_device(stream.ordered(np.arange(1)), world.device)
         descents = [update for update in stage.updates if isinstance(update, Descend)]
         self.flops = sum(flops_per_sample(update, sample) for update in descents)
-        self.compiled = self._compiling_pays() if trainer.compile == "auto" else trainer.compile
+        self.compile_mode = self._choose_compile_mode()
         self.by_name = {update.name: self._bind(update) for update in stage.updates}
         trainable = [p for p in task.parameters() if p.requires_grad]
         self._others = [self._outside(update, trainable) for update in stage.updates]
 
-    def _compiling_pays(self) -> bool:
-        if self.world.device.type != "cuda" or zero_stage(self.task.settings.trainer) == 3:
-            return False
-        work = self.flops * self.stage.batch_size / self.world.size
-        eager_seconds = self.stage.steps * max(_EAGER_STEP_SECONDS, work / _EAGER_FLOPS)
-        return eager_seconds > _COMPILE_ABOVE_SECONDS and has_compiler()
+    def _choose_compile_mode(self) -> str | None:
+        trainer, on_gpu = self.task.settings.trainer, self.world.device.type == "cuda"
+        busy_seconds = self.flops * self.stage.batch_size / self.world.size / _EAGER_FLOPS
+        is_long = self.stage.steps * max(_EAGER_STEP_SECONDS, busy_seconds) > _COMPILE_ABOVE_SECONDS
+        pays = on_gpu and is_long and zero_stage(trainer) < 3 and has_compiler()
+        if not (pays if trainer.compile == "auto" else trainer.compile):
+            return None
+        # A small model waits on kernel launches, which CUDA graphs remove. They reuse their
+        # memory at each call, so a step must be a single call.
+        is_one_call = trainer.accumulation == len(self.stage.updates) == 1
+        wants_graphs = on_gpu and is_one_call and busy_seconds < _EAGER_STEP_SECONDS
+        return "reduce-overhead" if wants_graphs else "default"
 
     def _bind(self, update: Descend | Solve | Reduce) -> Updater:
         stage, trainer, world = self.stage, self.task.settings.trainer, self.world
         if isinstance(update, Descend):
-            return Descender(update, trainer, stage.steps, self.feed, world, self.compiled)
+            return Descender(update, trainer, stage.steps, self.feed, world, self.compile_mode)
         if isinstance(update, Reduce):
             return Reducer(update, self.stream, stage.batch_size, world)
         solver = LBFGS if update.method == "lbfgs" else LevenbergMarquardt

@@ -107,6 +107,7 @@ def records(
                     "first_scored": np.array(train_steps),
                 }
                 sums = _sums(transform(block[:, :train_steps], logged), year)
+                sums["held_out_count"] = np.isfinite(block[:, train_steps:, 0]).sum()
                 yield Record(arrays, f"{int(hexagon[where[0]]):x}", sums)
 
 

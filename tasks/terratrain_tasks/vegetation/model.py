@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from terratrain.errors import UserError, explain
 from terratrain.models.network import build_network
 from terratrain_tasks.layers.gpt import GPT
 from terratrain_tasks.vegetation.series import DOUBT, NORMAL, VALUE, Scales
@@ -21,16 +22,19 @@ class Forecaster(nn.Module):
     def __init__(self, model: VegetationModel, context: int, scales: Scales) -> None:
         super().__init__()
         variables = len(scales.mean)
+        inputs = 6 * variables + 2
         self.context = context
         self.network = build_network(
             model,
             GPT,
-            inputs=6 * variables + 2,
+            inputs=inputs,
             outputs=variables,
             width=model.width,
             layers=model.layers,
             context=context,
         )
+        if model.network:
+            _check_causal(self.network, torch.randn(2, context, inputs), variables)
         scale = torch.tensor(scales.anomaly, dtype=torch.float32)
         self.register_buffer("anomaly_scale", scale, persistent=False)
 
@@ -68,3 +72,21 @@ class Forecaster(nn.Module):
                 output = self.network(features, memory) if memory else self.network(features)
                 series[:, step, VALUE] = base[:, -1] + output[:, -1] * self.anomaly_scale
         return series[:, -horizon:, VALUE]
+
+
+@torch.no_grad()
+def _check_causal(network: nn.Module, features: Tensor, outputs: int) -> None:
+    """A user's network that looks ahead would score well and forecast nothing."""
+    half, wanted = features.shape[1] // 2, (*features.shape[:2], outputs)
+    changed = torch.cat([features[:, :half], features[:, half:] + 1], dim=1)
+    try:
+        before, after = network.eval()(features), network(changed)
+    except Exception as error:
+        raise UserError(
+            f"model.network fails on input {tuple(features.shape)}. {explain(error)}"
+        ) from None
+    network.train()
+    if getattr(before, "shape", None) != wanted:
+        raise UserError(f"model.network must give the shape (batch, time, outputs), here {wanted}.")
+    if not torch.allclose(before[:, :half], after[:, :half], atol=1e-6):
+        raise UserError("model.network sees later steps. Output t may use inputs up to t only.")

@@ -14,7 +14,7 @@ class Scales:
     """Means and spreads by variable, of the training places and years only."""
 
     def __init__(self, facts: dict[str, Any]) -> None:
-        sums = {name: np.array(value) for name, value in facts["sums"].items()}
+        sums = {name: np.array(value) for name, value in facts["sums"]["train"].items()}
         self.logged = facts["logged"]
         for index, name in enumerate(facts["variables"]):
             if not sums["value_count"][index]:

@@ -13,7 +13,7 @@ class VegetationData(DataSettings):
 
 @dataclass
 class VegetationModel(ModelSettings):
-    width: Annotated[int, Field(gt=0, multiple_of=4)] = 48
+    width: Annotated[int, Field(gt=0, multiple_of=4)] = 32
     layers: PositiveInt = 2
     context: Annotated[int, Field(ge=2)] | None = None  # steps; by default about two years
 

@@ -29,8 +29,8 @@ from terratrain_tasks.vegetation.settings import VegetationData, VegetationSetti
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BATCH_SIZE, _LEARNING_RATE = 32, 2e-3
-_EPOCHS, _STEP_LIMITS = 8, (200, 1500)
+_LEARNING_RATE = 3e-3
+_EPOCHS, _STEP_LIMITS = 8, (400, 1000)
 _CONTEXT_LIMITS = (24, 96)
 _TOKENS_A_FORECAST_BATCH = 2**15
 
@@ -40,7 +40,12 @@ class Vegetation(Task):
 
     Settings = VegetationSettings
     demo_sweep = "gpt_scaling"
-    demo_overrides = ("trainer.steps=400", "sweep.sizes=[1x8,1x16,2x24,2x32,3x48]")
+    demo_overrides = (
+        "sweep.sizes=[1x8,1x16,2x24,2x32,3x48]",
+        "trainer.steps=600",
+        "trainer.optimizer=muon",
+        "trainer.lr=0.015",
+    )
 
     def __init__(self, settings: VegetationSettings, facts: dict[str, Any]) -> None:
         super().__init__(settings, facts)
@@ -52,6 +57,12 @@ class Vegetation(Task):
                 f"The series is shorter than the context: {facts['train_steps']} of its "
                 f"{facts['steps']} steps are for training, and the context needs "
                 f"{self.context + 1}. Give a longer series, or lower model.context."
+            )
+        if not facts["sums"]["validation"]["held_out_count"]:
+            raise UserError(
+                f"The held-out places have no {facts['variables'][0]!r} in the held-out years, from "
+                f"{facts['first_held_out'][:10]} on. End data.period sooner, or raise "
+                "data.validation_share."
             )
         self.stride = self.context // 2  # scored steps have at least this much history
         self.scales = Scales(facts)
@@ -112,7 +123,7 @@ class Vegetation(Task):
         return errors.square().sum(dim=(1, 2)) / batch["scored"].sum(dim=(1, 2)).clamp(min=1)
 
     def stages(self) -> list[Stage]:
-        batch_size = self.settings.trainer.batch_size or _BATCH_SIZE
+        batch_size = self.settings.trainer.batch_size or Stage.batch_size
         windows = self.samples(self.facts["rows"]["train"], "train")
         steps = int(np.clip(_EPOCHS * windows // batch_size, *_STEP_LIMITS))
         # Wider models need smaller steps.

@@ -1,0 +1,121 @@
+import json
+from collections import Counter
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import terratrain
+from terratrain.data.cube import Cube
+from terratrain.data.source import open_source
+from terratrain.data.split import hexagon_level, hexagons, hold_out
+
+
+class CountingStore(zarr.storage.WrapperStore):
+    reads = Counter()  # noqa: RUF012
+
+    async def get(self, key, *arguments, **options):
+        self.reads[key] += 1
+        return await super().get(key, *arguments, **options)
+
+
+def read_whole(cube):
+    whole = np.full((*cube.space.values(), cube.timeline.length, len(cube.variables)), -1.0)
+    for tile in cube.tiles():
+        shape = tuple(cube.shape(tile).values())
+        order = np.random.default_rng(0).permutation(np.prod(shape))
+        for cells, values in cube.read(tile, order):
+            whole[*tile.values()][np.unravel_index(cells, shape)] = values
+    return whole
+
+
+@pytest.mark.parametrize("block_bytes", [3000, 20_000, 2**26])
+@pytest.mark.parametrize("chunks", [(184, 2, 3), (1, 6, 8), (10, 4, 4), (50, 6, 1)])
+def test_each_chunk_is_read_once_whatever_the_chunks_and_the_memory(
+    cube, chunks, block_bytes, monkeypatch
+):
+    monkeypatch.setattr("terratrain.data.cube.BLOCK_BYTES", block_bytes)
+    data = xr.load_dataset(cube).drop_encoding()
+    store = CountingStore(zarr.storage.MemoryStore())
+    data.to_zarr(store, encoding={name: {"chunks": chunks} for name in data})
+    store.reads.clear()
+    names = ["ndvi", "temperature"]
+    found = read_whole(
+        Cube(xr.open_dataset(store, engine="zarr", chunks=None), names, [2005, 2010])
+    )
+    expected = data[names].sel(time=slice("2005", "2010")).to_dataarray()
+    np.testing.assert_array_equal(found, expected.transpose("lat", "lon", "time", "variable"))
+    assert {n for key, n in store.reads.items() if key.startswith("ndvi/c")} == {1}
+
+
+def test_order_names_gaps_and_files_change_no_series(cube):
+    data = xr.load_dataset(cube)[["ndvi"]].drop_encoding()
+    kept = np.random.default_rng(1).permutation(np.delete(np.arange(184), [7, 50, 51]))
+    awkward = (
+        data.isel(time=kept).transpose("lat", "time", "lon").rename(time="T", lat="Y", lon="X")
+    )
+    expected = data.ndvi.transpose("lat", "lon", "time").values.copy()
+    expected[..., [7, 50, 51]] = np.nan
+    np.testing.assert_array_equal(read_whole(Cube(awkward, ["ndvi"]))[..., 0], expected)
+    np.testing.assert_array_equal(
+        Cube(awkward, ["ndvi"]).positions(), Cube(data, ["ndvi"]).positions()
+    )
+    for year, part in data.isel(time=np.sort(kept)).groupby("time.year"):
+        part.to_netcdf(f"ndvi_{year}.nc")
+    np.testing.assert_array_equal(
+        read_whole(Cube(open_source("ndvi_*.nc"), ["ndvi"]))[..., 0], expected
+    )
+
+
+def test_hexagons_match_published_cells():
+    found = [hexagons(np.array([51.375]), np.array([12.375]), level)[0] for level in (1, 2, 3)]
+    assert [f"{cell:x}" for cell in found] == [
+        "811f3ffffffffff",
+        "821f1ffffffffff",
+        "831f1afffffffff",
+    ]
+
+
+@pytest.mark.parametrize(("degrees", "level"), [(80, 2), (3, 4), (0.15, 7)])
+def test_hexagons_suit_the_extent(degrees, level):
+    lat, lon = np.meshgrid(np.linspace(0, degrees, 100), np.linspace(0, degrees, 100))
+    assert hexagon_level(lat.ravel(), lon.ravel()) == level
+
+
+def test_the_split_takes_whole_groups_near_the_share_and_never_all():
+    random = np.random.default_rng(0)
+    for count in (2, 3, 10, 200):
+        rows = {f"group {n}": int(random.integers(1, 50)) for n in range(count)}
+        split = hold_out(rows, 0.2)
+        assert split["train"] and split["validation"]
+        assert sorted(split["train"] + split["validation"]) == sorted(rows)
+        assert abs(sum(rows[name] for name in split["validation"]) - 0.2 * sum(rows.values())) < 50
+        assert split == hold_out(dict(reversed(rows.items())), 0.2)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "hadgem2_2095/pr_day_2095.nc",
+        "gfdl_yearly/00040101.precip_monthly.nc",
+        "cordex_nam22_pr.nc",
+        "stageiv_hourly.nc",
+        "arome_wind.nc",
+        "pacific_sst_anomaly.nc",
+        "era5_levels_packed.nc",
+        "ahccd_stations.nc",
+        "bcsd_obs_1999.zarr",
+    ],
+)
+def test_inspect_agrees_with_values_computed_without_xarray(real_data, name):
+    expected = json.loads((real_data / "awkward/expected.json").read_text())["files"][name]
+    found = terratrain.inspect(real_data / "awkward" / name, expected["variable"])
+    same = {"steps": "n_time", "first": "first_date", "last": "last_date", "calendar": "calendar"}
+    assert {key: found[key] for key in same} == {
+        key: expected[other] for key, other in same.items()
+    }
+    assert found["locations"] == expected["n_valid_locations"]
+    assert found["mean"] == pytest.approx(expected["mean"], rel=1e-5)
+    for key in ("lat_range", "lon_range"):
+        assert found[key] == pytest.approx(expected[key], abs=1e-3)

@@ -1,0 +1,138 @@
+import json
+import signal
+import statistics
+from pathlib import Path
+
+import pytest
+
+import terratrain
+from helpers import cli, cli_json, leftovers, same_weights, start, trained, wait_until
+from terratrain.tracking import journal
+from terratrain.tracking.run import Run
+
+SEARCH = ["sweep", "search", "task=line", "trainer.precision=fp32", "cluster.cpus=2"]
+
+
+def starts(run_id):
+    return sum(event["event"] == "start" for event, _ in journal.read(Run.find(run_id).journal))
+
+
+def test_failures_stop_nothing_and_settings_rank_by_their_mean_over_seeds(
+    cube, tmp_path, monkeypatch
+):
+    monkeypatch.setenv("TMPDIR", str(tmp_path / ("long" * 30)))
+    Path(tmp_path, "long" * 30).mkdir()
+    grid = ["seed=[1,2]", "trainer.lr=[0.001,0.03]", "model.fault=[null,nan,memory]"]
+    result = cli_json(*SEARCH, "trainer.steps=30", *(f"+sweep.grid.{axis}" for axis in grid))
+    assert not leftovers() and len(result["trials"]) == 12
+    by_fault = {
+        None: ("FINISHED", ""),
+        "nan": ("FAILED", "diverged"),
+        "memory": ("FAILED", "Out of memory"),
+    }
+    for trial in result["trials"]:
+        status, cause = by_fault[trial["config"]["model"]["fault"]]
+        assert trial["status"] == status and cause in trial["message"]
+    alone = [
+        trained("line", "trainer.steps=30", "trainer.lr=0.03", f"seed={seed}") for seed in (1, 2)
+    ]
+    scores = [run.metrics["val_loss"] for run in alone]
+    first, second = result["analysis"]["ranking"]
+    assert (
+        first["mean"] == pytest.approx(statistics.mean(scores)) and first["mean"] < second["mean"]
+    )
+    assert result["best"]["metrics"]["val_loss"] == pytest.approx(min(scores))
+
+
+def test_a_lucky_seed_does_not_win():
+    from terratrain_sweeps.search import Search
+
+    def finished(setting, seed, loss):
+        run = Run.create({"overrides": {"setting": setting, "seed": seed}})
+        run.log_metrics(1, {"val_loss": [loss or 0]})
+        run.log("status", status="FINISHED" if loss else "FAILED")
+        return run.refresh()
+
+    losses = {"lucky": [0.1, 0.9], "steady": [0.4, 0.3], "fragile": [0.05, None]}
+    runs = [finished(name, *pair) for name, values in losses.items() for pair in enumerate(values)]
+    ranking = Search.from_overrides("search", {"task": "line"}).rank(runs)
+    assert [entry["overrides"]["setting"] for entry in ranking] == ["steady", "lucky", "fragile"]
+    assert ranking[0]["run_ids"][0] == runs[3].run_id
+
+
+@pytest.mark.slow
+def test_optuna_with_pruning_and_then_random_search_in_one_process():
+    space = [
+        "task=line",
+        "sweep.log_uniform.trainer.lr=[1e-6,0.05]",
+        "sweep.choice.trainer.clip=[0,1]",
+    ]
+    result = terratrain.sweep(
+        "search", [*space, "sweep.samples=12", "sweep.prune=true", "trainer.steps=200"]
+    )
+    pruned = [trial for trial in result.trials if trial.message.startswith("Pruned")]
+    assert len(result.trials) == 12 and pruned and all(trial.steps < 200 for trial in pruned)
+    assert {trial.status for trial in result.trials} == {"FINISHED", "KILLED"}
+    assert result.best.steps == 200 and result.best.config["trainer"]["lr"] > 1e-3
+    assert terratrain.resume(result.sweep_id).trials == result.trials
+
+    result = terratrain.sweep(
+        "search", [*space, "sweep.samples=3", "sweep.sampler=random", "sweep.grid.seed=[1,2]"]
+    )
+    assert len({trial.config["trainer"]["lr"] for trial in result.trials}) == 3
+    assert [trial.status for trial in result.trials] == ["FINISHED"] * 6 and not leftovers()
+
+
+@pytest.mark.slow
+def test_a_trial_whose_process_dies_is_retried_a_bounded_number_of_times(tmp_path):
+    settings = [
+        "trainer.steps=300",
+        "trainer.checkpoint_every=5",
+        "model.fault=kill",
+        "sweep.retries=1",
+    ]
+    result = cli_json(*SEARCH, *settings, f"sweep.grid.model.marker=[null,{tmp_path}/once]")
+    always, once = result["trials"]
+    assert (always["status"], starts(always["run_id"])) == ("FAILED", 2) and "died" in always[
+        "message"
+    ]
+    assert once["status"] == "FINISHED" and once["resumed_from"] > 0
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+def test_a_stopped_sweep_resumes_without_repeating_a_trial(number):
+    settings = ["trainer.steps=200", "trainer.checkpoint_every=20"]
+    driver = start(*SEARCH, *settings, "model.pause=0.015", "sweep.grid.seed=[1,2,3,4,5]", "--json")
+
+    def trials(status):
+        return [
+            r
+            for r in Run.all()
+            if not r.is_sweep and r.refresh().status == status and r.checkpointed
+        ]
+
+    finished = wait_until(
+        lambda: any(r.step < 100 for r in trials("RUNNING")) and trials("FINISHED")
+    )
+    driver.send_signal(number)
+    output, _ = driver.communicate(timeout=60)
+    wait_until(lambda: not leftovers(), 60)
+    assert number == signal.SIGKILL or json.loads(output)["status"] == "KILLED"
+    (sweep,) = (run for run in cli_json("runs")["runs"] if run["kind"] == "sweep")
+    assert sweep["status"] == "KILLED"
+
+    result = cli_json("resume", sweep["run_id"])
+    assert [trial["status"] for trial in result["trials"]] == ["FINISHED"] * 5
+    assert all(starts(run.run_id) == 1 for run in finished)
+    resumed = next(trial for trial in result["trials"] if trial["resumed_from"])
+    unbroken = trained("line", *settings, f"seed={resumed['config']['seed']}")
+    assert same_weights(Run.find(resumed["run_id"]), unbroken)
+
+
+@pytest.mark.slow
+def test_trials_may_have_several_workers_and_all_failing_is_an_error():
+    done = cli(
+        *SEARCH, "trainer.workers=2", "trainer.steps=30", "sweep.grid.model.fault=[raise]", code=1
+    )
+    assert "No trial finished" in done.stderr and "planted" in done.stderr and not leftovers()
