@@ -8,7 +8,7 @@ import torch
 import terratrain
 from terratrain.config.compose import compose
 from terratrain.data.random import SampleRandom, hashed
-from terratrain.data.stream import Stream, size_of
+from terratrain.data.stream import _PRIMES, Stream, size_of
 from terratrain.models.build import build_task
 from terratrain.training.backend import World
 from terratrain.training.feed import Feed, one_pass
@@ -86,6 +86,10 @@ def test_the_cache_is_bounded_and_changes_nothing(shards, monkeypatch):
         stream.shuffled(0, 8, np.arange(50), np.arange(8))["x"], expected["x"]
     )
     assert sum(map(size_of, stream._cache.values())) < 800 < stream.size * 20
+
+
+def test_the_shuffles_multipliers_are_prime():
+    assert all((prime % np.arange(2, 2**16)).all() for prime in _PRIMES)
 
 
 def test_the_hash_is_splitmix64():

@@ -50,7 +50,7 @@ def test_divergence_fails_the_run_and_spoils_no_checkpoint(fault, zero):
         "trainer.checkpoint_every=1",
         "trainer.validate_every=99",
     )
-    with pytest.raises(RunError, match="diverged.* step 12"):
+    with pytest.raises(RunError, match=r"diverged.* step 12"):
         carry_on(run)
     assert run.status == "FAILED" and run.model_uri is None
     assert load_newest(run).step == 11

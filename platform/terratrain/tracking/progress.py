@@ -92,8 +92,8 @@ class _View:
 
     def render(self) -> RenderableType:
         table = Table("run", "", "step", "", box=None, show_header=False)
-        running_first = sorted([*self.runs.values()][::-1], key=lambda run: run.status != RUNNING)
-        shown = running_first[:_ROWS]
+        running_last = sorted(self.runs.values(), key=lambda run: run.status == RUNNING)
+        shown = running_last[-_ROWS:]
         for run in (run for run in self.runs.values() if run in shown):
             bar = ProgressBar(run.spec["steps"], run.step, width=20)
             state = _scores(run) if run.status in (RUNNING, FINISHED) else run.status

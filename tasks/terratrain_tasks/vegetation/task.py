@@ -60,8 +60,8 @@ class Vegetation(Task):
             )
         if not facts["sums"]["validation"]["held_out_count"]:
             raise UserError(
-                f"The held-out places have no {facts['variables'][0]!r} in the held-out years, from "
-                f"{facts['first_held_out'][:10]} on. End data.period sooner, or raise "
+                f"The held-out places have no {facts['variables'][0]!r} in the held-out years, "
+                f"from {facts['first_held_out'][:10]} on. End data.period sooner, or raise "
                 "data.validation_share."
             )
         self.stride = self.context // 2  # scored steps have at least this much history
