@@ -75,7 +75,7 @@ def _check_samples(task: Task, shards: Shards) -> None:
     stream = Stream(task, shards, "train")
     places = np.arange(min(_SAMPLES, stream.size))
     together = to_device(stream.ordered(places), torch.device("cpu"))
-    apart = [to_device(stream.ordered(place[None]), torch.device("cpu")) for place in places]
+    apart = [to_device(stream.ordered(np.array([place])), torch.device("cpu")) for place in places]
     for key, tensor in together.items():
         same = np.array_equal(tensor, torch.cat([one[key] for one in apart]), equal_nan=True)
         _require(same, f"`cut` gives another {key!r} for a sample alone. Use its `random` only")

@@ -48,7 +48,9 @@ class TrialQueue(Searcher):
             sampler: Any = optuna.samplers.RandomSampler(seed)
         else:
             sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=5)
-        return optuna.create_study(sampler=sampler, direction=f"{self.sweep.settings.mode}imize")
+        return optuna.create_study(
+            sampler=sampler, direction="minimize" if self.mode == "min" else "maximize"
+        )
 
     @property
     def has_work(self) -> bool:

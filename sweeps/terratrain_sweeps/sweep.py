@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt, PositiveInt
 from terratrain.config.compose import PRESET_GROUPS, compose, restore
 from terratrain.config.overrides import Config, dump, flatten, merge, nest, parse, validate
 from terratrain.config.presets import preset, preset_names
-from terratrain.config.settings import Settings
+from terratrain.config.settings import Settings as RunSettings
 from terratrain.data.prepare import prepare
 from terratrain.data.shards import Shards
 from terratrain.errors import RunError, UserError
@@ -62,7 +62,7 @@ class Sweep:
 
     Settings: ClassVar[type[Any]] = SweepSettings
 
-    def __init__(self, name: str, settings: Any, base: Settings) -> None:
+    def __init__(self, name: str, settings: Any, base: RunSettings) -> None:
         self.name, self.settings, self.base = name, settings, base
         self._shards: dict[str, Shards] = {}
         self._trials: dict[str, Trial] = {}
@@ -92,7 +92,7 @@ class Sweep:
         schema = make_dataclass("Root", [("sweep", cls.Settings)])
         config = merge({"sweep": defaults.get("sweep", {})}, parse(schema, own))
         base = settings_for(task, {key: text for key, text in texts.items() if key not in own})
-        return cls(name, validate(schema, config).sweep, base)  # type: ignore[var-annotated]
+        return cls(name, validate(schema, config).sweep, base)
 
     @classmethod
     def from_run(cls, run: Run, config: Config) -> Sweep:
@@ -106,7 +106,7 @@ class Sweep:
     def points(self) -> int:
         return self.settings.samples if self.space() else 1
 
-    def _settings_of(self, overrides: Overrides) -> Settings:
+    def _settings_of(self, overrides: Overrides) -> RunSettings:
         if "task" in overrides:
             raise UserError("A sweep compares runs of one task. Take task out of the grid.")
         presets = {key: str(value) for key, value in overrides.items() if key in PRESET_GROUPS}

@@ -92,8 +92,8 @@ def train(result: Result) -> None:
 
 def sweep(result: Result) -> None:
     if "sweep_id" not in result:
-        rows = [(t["overrides"], f"{t['parameters']:,}", t["steps"]) for t in result["trials"]]
-        _table(rows, ["settings", "parameters", "steps"])
+        planned = [(t["overrides"], f"{t['parameters']:,}", t["steps"]) for t in result["trials"]]
+        _table(planned, ["settings", "parameters", "steps"])
         _line(f"{result['trial_count']} trials would run. To run them, leave out --dry-run.")
         return
     sweep_id = result["sweep_id"]

@@ -4,7 +4,7 @@ import dataclasses
 import typing
 from collections.abc import Iterable, Mapping
 from functools import cache, reduce
-from typing import Any, TypeVar
+from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -13,7 +13,6 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from terratrain.errors import UserError, unknown
 from terratrain.files import without_credentials
 
-T = TypeVar("T")
 Config = dict[str, Any]
 
 
@@ -88,7 +87,7 @@ def _adapter(schema: Any) -> TypeAdapter:
     return TypeAdapter(list[schema], config=config)
 
 
-def validate(schema: type[T], config: Config) -> T:
+def validate(schema: Any, config: Config) -> Any:
     for key in flatten(config):
         _type_of(schema, key)
     try:

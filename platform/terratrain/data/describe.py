@@ -70,7 +70,7 @@ def _valid_values(data: xr.DataArray, horizontal: set) -> tuple[int, float | Non
         with dask.config.set({"array.chunk-size": BLOCK_BYTES}):
             stored = data.encoding.get("preferred_chunks", {})
             data = data.chunk(stored or "auto").chunk("auto")
-    valid = np.isfinite(data)
+    valid = abs(data) < np.inf
     total, count, locations = dask.compute(
         data.where(valid).sum(dtype=np.float64).data,
         valid.sum().data,

@@ -25,7 +25,10 @@ def to_dates(time: xr.DataArray) -> list[Date]:
         raise UserError(f"The time axis {time.name!r} has missing dates. Drop those steps.")
     if time.dtype.kind == "M":
         stamps = pd.DatetimeIndex(time.values).round("s")
-        return [Date(*stamp.timetuple()[:6], calendar="proleptic_gregorian") for stamp in stamps]
+        return [
+            Date(t.year, t.month, t.day, t.hour, t.minute, t.second, calendar="proleptic_gregorian")
+            for t in stamps
+        ]
     return [(date + timedelta(seconds=0.5)).replace(microsecond=0) for date in time.values]
 
 

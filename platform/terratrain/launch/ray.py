@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 from unittest.mock import patch
 
 import psutil
@@ -45,7 +46,7 @@ def ray_running(cpus: int, gpus: int) -> Iterator[None]:
     import ray
 
     with ExitStack() as stack:
-        quiet = {"log_to_driver": False, "logging_level": logging.ERROR}
+        quiet: dict[str, Any] = {"log_to_driver": False, "logging_level": logging.ERROR}
         if ray.is_initialized():
             raise UserError("Ray is already running in this process. Call ray.shutdown() first.")
         if is_embedded():

@@ -151,7 +151,8 @@ class Vegetation(Task):
         from terratrain_tasks.vegetation import plots
 
         squares: Counter[str] = Counter()
-        count, example = 0, {}
+        example: Arrays = {}
+        count = 0
         for record in records:
             first = int(record["first_scored"])
             standardized = {
