@@ -46,10 +46,9 @@ def run_trials(sweep: Sweep, run: Run) -> None:
     set_ray_defaults()
     import ray
     from ray import tune
-    from ray.tune.schedulers import ASHAScheduler
 
     from terratrain_sweeps.queue import TrialQueue
-    from terratrain_sweeps.trial import LAST_PRUNING_PERCENT, run_trial
+    from terratrain_sweeps.trial import Pruner, run_trial
 
     workers = max(trial.spec["config"]["trainer"]["workers"] for trial in sweep.check())
     queue = TrialQueue(sweep, run)
@@ -70,20 +69,12 @@ def run_trials(sweep: Sweep, run: Run) -> None:
         )
         resources = {"CPU": max(1, cpus // at_once), "GPU": workers if gpus else 0}
         metric = sweep.settings.metric if sweep.prunes() else None
-        pruner = ASHAScheduler(
-            "percent",
-            "score",
-            sweep.settings.mode,
-            LAST_PRUNING_PERCENT + 1,
-            10,
-            reduction_factor=2,
-        )
         logging.getLogger("ray").setLevel(logging.CRITICAL)
         tune.Tuner(
             tune.with_resources(partial(run_trial, metric=metric), resources),
             tune_config=tune.TuneConfig(
                 search_alg=queue,
-                scheduler=pruner if metric else None,
+                scheduler=Pruner(sweep.settings.mode) if metric else None,
                 num_samples=-1,
                 max_concurrent_trials=sweep.settings.at_once or at_once * len(nodes),
                 reuse_actors=True,

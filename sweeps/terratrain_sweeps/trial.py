@@ -6,15 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from ray import tune
+from ray.tune.schedulers import ASHAScheduler
 
 from terratrain.data.shards import Shards
 from terratrain.errors import RunError, UserError
 from terratrain.launch.local import launch
 from terratrain.launch.spec import create_run
-from terratrain.tracking.run import FINISHED, Run, Stopped
+from terratrain.tracking.run import FINISHED, Run
 
 PRUNED = "Pruned: other trials were ahead."
-LAST_PRUNING_PERCENT = 60
+_LAST_PRUNING_PERCENT = 60
 
 
 @dataclass(repr=False)
@@ -48,9 +49,18 @@ class _Reporter:
     def __call__(self) -> None:
         step = self.run.refresh().metric_steps.get(self.metric, 0)
         percent = 100 * step / self.run.spec["steps"]
-        if step > self.reported and percent <= LAST_PRUNING_PERCENT:
+        if step > self.reported and percent <= _LAST_PRUNING_PERCENT:
             self.reported = step
-            try:
-                tune.report({"score": self.run.metrics[self.metric], "percent": percent})
-            except SystemExit:  # how Tune ends a trial
-                raise Stopped(PRUNED) from None
+            tune.report({"score": self.run.metrics[self.metric], "percent": percent})
+
+
+class Pruner(ASHAScheduler):
+    """ASHA, except that a trial is asked to stop. Ending one by force can hang a reused actor."""
+
+    def __init__(self, mode: str) -> None:
+        super().__init__("percent", "score", mode, max_t=100, grace_period=10, reduction_factor=2)
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        if super().on_trial_result(tune_controller, trial, result) == self.STOP:
+            Run(trial.config["job"].folder).request_stop(PRUNED)
+        return self.CONTINUE

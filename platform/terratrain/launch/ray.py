@@ -29,6 +29,7 @@ def set_ray_defaults() -> None:
         RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO="0",
         TUNE_DISABLE_AUTO_CALLBACK_LOGGERS="1",
         TUNE_DISABLE_SIGINT_HANDLER="1",
+        TUNE_FUNCTION_THREAD_TIMEOUT_S="60",  # a busy actor misses the usual 2, and Tune then hangs
         TUNE_DISABLE_STRICT_METRIC_CHECKING="1",
     )
     if is_embedded():
