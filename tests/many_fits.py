@@ -9,7 +9,7 @@ from pathlib import Path
 from terratrain.data.shards import Shards
 from terratrain.tracking.run import Run
 from terratrain.training.backend import join_local_world
-from terratrain.training.loop import fit
+from terratrain.training.fit import fit
 
 
 def stop_in_time(run, step):

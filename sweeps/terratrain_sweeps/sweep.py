@@ -150,7 +150,7 @@ class Sweep:
             "sweep": self.name,
             "config": dump(self.base) | {"sweep": dump(self.settings)},
             "trial_count": len(self.grid()) * self.points,
-            **{key: first[key] for key in ("shards", "fingerprint", "synthetic")},
+            **{key: first[key] for key in ("shards", "fingerprint", "source_state", "synthetic")},
             **provenance(self.base.task),
         }
 

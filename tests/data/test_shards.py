@@ -15,7 +15,9 @@ import xarray as xr
 import terratrain
 from helpers import carry_on, leftovers, new_run, same_weights, start, trained, wait_until
 from terratrain import RunError, UserError
-from terratrain.data.shards import Shards
+from terratrain.config.compose import restore
+from terratrain.data.shards import Shards, _checksum
+from terratrain.launch.spec import shards_to_resume
 
 
 def test_stock_webdataset_reads_every_cell(cube, monkeypatch):
@@ -65,7 +67,7 @@ def test_a_damaged_shard_is_named_and_then_rebuilt(how):
     damage(Path(run.spec["shards"], "00001-0000.tar"), how)
     with pytest.raises(RunError, match=r"00001-0000\.tar is missing or damaged"):
         carry_on(run)
-    terratrain.prepare("line")
+    shards_to_resume(run, restore(run.config))
     assert same_weights(carry_on(run), trained("line", "trainer.steps=40"))
 
 
@@ -120,15 +122,13 @@ def test_shards_run_no_code(tmp_path):
         new_run("line", "data.shards=pipe:touch ran")
     assert not Path("ran").exists()
 
-    from terratrain.data import shards as module
-
     folder = Path(terratrain.prepare("line").location)
     pickled = io.BytesIO()
     np.save(pickled, np.array([{}], dtype=object))
     with webdataset.TarWriter(str(folder / "00000-0000.tar")) as writer:
         writer.write({"__key__": "a", "x.npy": pickled.getvalue()})
     manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["records"]["crc32"][0] = module._checksum({"x.npy": pickled.getvalue()})
+    manifest["records"]["crc32"][0] = _checksum({"x.npy": pickled.getvalue()})
     (folder / "manifest.json").write_text(json.dumps(manifest))
     with pytest.raises(ValueError, match="allow_pickle"):
         Shards(folder).read(0)

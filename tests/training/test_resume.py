@@ -116,6 +116,14 @@ def test_changed_data_is_refused_and_moved_data_is_not(small, cube, tmp_path):
     assert (result.status, result.resumed_from, result.steps) == ("FINISHED", 4, 12)
 
 
+def test_a_run_resumes_on_its_own_shards_once_the_source_is_gone(small, cube):
+    shutil.copytree(cube, "cube.zarr")
+    run = new_run("vegetation", *small, "data.source=cube.zarr", EVERY_STEP)
+    carry_on(run, stop_at=4)
+    shutil.rmtree("cube.zarr")
+    assert terratrain.resume(run.run_id).status == "FINISHED"
+
+
 def test_the_time_limit_only_stops_and_saves():
     run = trained("line", "trainer.steps=400", "model.pause=0.005", "trainer.max_minutes=0.01")
     assert run.status == "KILLED" and 0 < run.step < 400

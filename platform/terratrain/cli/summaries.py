@@ -12,7 +12,7 @@ from terratrain.environment import home
 Result = Mapping[str, Any]
 
 _RUNS_SHOWN = 40
-_ABOUT_SPEED = ("_flops", "_seconds", "_second", "_gb", "data_wait", "mfu", "parameters")
+_ABOUT_SPEED = ("_step", "_seconds", "_second", "_gb", "data_wait", "mfu", "parameters")
 _terminal = Console(markup=False, emoji=False, highlight=False)
 _out = _terminal if _terminal.is_terminal else Console(markup=False, emoji=False, width=200)
 

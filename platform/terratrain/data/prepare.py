@@ -1,6 +1,7 @@
 """Run a task's plan into a cached folder of shards."""
 
 import dataclasses
+import inspect
 import os
 import threading
 import time
@@ -39,6 +40,7 @@ def prepare(settings: Settings) -> Shards:
     key = [
         FORMAT,
         package and package.version,
+        _code_of(plan),
         dataclasses.asdict(data),
         plan.facts,
         data.source and source_signature(data.source),
@@ -53,6 +55,18 @@ def prepare(settings: Settings) -> Shards:
             remove(folder)
             raise
     return Shards(folder)
+
+
+def _code_of(plan: Plan) -> list[str]:
+    """So that whoever edits a task's data code does not go on training on its old shards."""
+    modules = {inspect.getmodule(getattr(piece, "func", piece)) for piece in plan.pieces}
+    return sorted(inspect.getsource(module) for module in modules if module)
+
+
+def is_complete(folder: Path) -> bool:
+    """Whether a folder of our cache has its manifest, and every shard at its full size."""
+    receipts = folder.glob("[0-9]*.json")
+    return (folder / MANIFEST).exists() and all(_is_written(folder, int(r.stem)) for r in receipts)
 
 
 def _receipt(folder: Path, number: int) -> Path:

@@ -20,7 +20,7 @@ from terratrain.errors import RunError, UserError, explain, is_disk_full
 from terratrain.tracking.run import OUT_OF_TIME, Run, Stopped
 from terratrain.training import checkpoints
 from terratrain.training.backend import join_local_world
-from terratrain.training.loop import fit
+from terratrain.training.fit import fit
 
 
 def launch(

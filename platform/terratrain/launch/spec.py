@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,11 @@ from safetensors import safe_open
 from terratrain.config.compose import compose
 from terratrain.config.overrides import Config, dump
 from terratrain.config.settings import Settings
-from terratrain.data.prepare import prepare
-from terratrain.data.shards import MANIFEST, Shards
+from terratrain.data.prepare import is_complete, prepare
+from terratrain.data.shards import Shards
+from terratrain.data.source import source_signature
 from terratrain.errors import UserError
-from terratrain.files import without_credentials
+from terratrain.files import digest, without_credentials
 from terratrain.models.build import INITIAL_WEIGHTS, build_task
 from terratrain.models.folder import WEIGHTS, read_description
 from terratrain.models.network import NETWORK_FILE, split_reference
@@ -64,6 +66,7 @@ def run_spec(settings: Settings, shards: Shards) -> dict[str, Any]:
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
         "shards": without_credentials(shards.location),
         "fingerprint": shards.fingerprint,
+        "source_state": _source_state(settings),
         "synthetic": bool(shards.facts.get("synthetic")),
         **provenance(settings.task),
     }
@@ -105,19 +108,20 @@ def create_run(spec: Mapping[str, Any], run_id: str | None = None) -> Run:
     return Run.create(spec, run_id, fill)
 
 
+def _source_state(settings: Settings) -> str | None:
+    """None where there is no source to look at."""
+    with suppress(UserError, OSError):
+        return settings.data.source and digest(source_signature(settings.data.source))
+    return None
+
+
 def shards_to_resume(run: Run, settings: Settings) -> Shards:
-    """The run's data again. If its source is gone, the shards that it trained on will do."""
-    try:
-        shards = prepare(settings)
-    except UserError:
-        began = run.spec["config"]["data"]
-        is_moved = (settings.data.source, settings.data.shards) != (
-            began["source"],
-            began["shards"],
-        )
-        if is_moved or not Path(run.spec["shards"], MANIFEST).exists():
-            raise
-        shards = Shards(run.spec["shards"])
+    """The run's own shards if its source is as it was, or gone. Otherwise the same data anew."""
+    began, data = run.spec["config"]["data"], settings.data
+    is_untouched = (data.source, data.shards) == (began["source"], began["shards"])
+    is_untouched &= _source_state(settings) in (None, run.spec["source_state"])
+    own = Path(run.spec["shards"])
+    shards = Shards(own) if is_untouched and is_complete(own) else prepare(settings)
     if shards.fingerprint != run.spec["fingerprint"]:
         raise UserError(
             f"The data has changed since {run.run_id} began, so it cannot resume. Name the "

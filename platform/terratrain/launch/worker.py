@@ -25,7 +25,7 @@ def main(run: Run, meeting: Path, rank: int, size: int) -> int:
         with stopping_on_signals(run):
             from terratrain.data.shards import Shards
             from terratrain.training.backend import join_local_world
-            from terratrain.training.loop import fit
+            from terratrain.training.fit import fit
 
             world = join_local_world(rank, size, meeting / "store")
             fit(run, Shards(os.environ["TERRATRAIN_SHARDS"]), world)

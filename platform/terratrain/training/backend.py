@@ -22,6 +22,18 @@ class World:
     size: int
     device: torch.device
 
+    @property
+    def is_leader(self) -> bool:
+        return self.rank == 0
+
+    def leaders(self, values: list[float]) -> list[float]:
+        """The leader's values, for every worker."""
+        if self.size == 1:
+            return values
+        shared = torch.tensor(values, dtype=torch.float64, device=self.device)
+        dist.broadcast(shared, 0)
+        return shared.tolist()
+
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
         """Over all workers, in place."""
         if self.size > 1:

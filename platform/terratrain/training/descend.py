@@ -160,7 +160,7 @@ class Descender:
                 else:
                     whole = layout.gather(values)
                 for name, tensor in zip(layout.names, whole, strict=True):
-                    if self.world.rank == 0:
+                    if self.world.is_leader:
                         state[f"{kind}/{name}"] = tensor.to("cpu", copy=True)
         return state
 

@@ -1,211 +1,177 @@
-"""The training loop. Every launcher sets up its workers and then calls `fit` in each."""
+"""The training loop of one stage: bursts of steps, and between them logs, scores and saves."""
 
 import math
 import time
 from collections.abc import Callable
-from contextlib import closing
 
 import torch
 from torch import Tensor
 
-from terratrain.config.compose import restore
+from terratrain.config.settings import TrainerSettings
 from terratrain.data.random import hashed
 from terratrain.data.shards import Shards
 from terratrain.data.stream import Stream
 from terratrain.errors import RunError
-from terratrain.models.build import build_task, initial_weights
-from terratrain.models.folder import save_model
-from terratrain.task import Stage, Task
+from terratrain.task import Task
 from terratrain.tracking.run import Run
 from terratrain.training import checkpoints
 from terratrain.training.backend import World
-from terratrain.training.meter import Meter, device_name, peak_flops
+from terratrain.training.checkpoints import Checkpoint
+from terratrain.training.meter import Meter, peak_flops
 from terratrain.training.schedules import rate
-from terratrain.training.setup import DTYPES, precision, stages_of, zero_stage
+from terratrain.training.setup import DTYPES, precision, stages_of
 from terratrain.training.updaters import Updaters
 
-_SYNC_SECONDS = 0.5  # between syncs, no step waits for the device or for the other workers' logs
+_BURST_SECONDS = 0.5  # within a burst, no step waits for the device
 _SPEED_LOG_SECONDS = 10
 _CHECKPOINT_SECONDS = 300
 _VALIDATIONS, _VALIDATION_SHARE = 10, 0.25  # at most; the share is of the samples trained on
 
-
-def fit(run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | None = None) -> None:
-    """Train from the newest checkpoint until the last step or a request to stop."""
-    Trainer(run.refresh(), shards, world, on_sync).fit()
+Series = dict[str, list[float]]  # each ends at the current step
 
 
-class Trainer:
+class Control:
+    """Decisions that hang on a clock or a file. The leader makes them, so that workers agree."""
+
     def __init__(
-        self, run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | None
+        self, run: Run, trainer: TrainerSettings, world: World, on_sync: Callable[[], None] | None
     ) -> None:
-        self.run, self.shards, self.world, self.on_sync = run, shards, world, on_sync
-        self.settings = restore(run.config)
-        self.trainer = self.settings.trainer
-        self.is_leader = world.rank == 0
-        self.started = self.saved_at = self.speed_logged_at = time.monotonic()
-        self.stopping = False
-        self.out_of_time = False  # such a run is scored; one that was told to stop only saves
-        checkpoint = checkpoints.load_newest(run)
-        self.step = checkpoint.step if checkpoint else 0
-        self.weights = checkpoint.weights if checkpoint else initial_weights(run.folder)
-        self.update_states = checkpoint.updates if checkpoint else {}
+        self.run, self.trainer, self.world, self.on_sync = run, trainer, world, on_sync
+        self.started = self.saved_at = time.monotonic()
+        self.burst_seconds = 0.0
+        self.stopping = self.out_of_time = self.save_due = False
 
-    def fit(self) -> None:
-        task = self.build()
-        self.log_start()
-        stages, first = stages_of(task), 0
-        for index, steps in enumerate(stage.steps for stage in stages):
-            if self.step < first + steps and not self.stopping:
-                prefix = "" if index == len(stages) - 1 else f"{stages[index].name}/"
-                self.train_stage(task, stages_of(task)[index], first, prefix)
-                task = self.build()  # ZeRO has taken the old one apart
-            first += steps
-        if self.is_leader:
-            self.publish(task.eval())
+    def decide(self, burst_started: float) -> None:
+        now = time.monotonic()
+        mine = [
+            now - burst_started,
+            not self.trainer.checkpoint_every and now - self.saved_at > _CHECKPOINT_SECONDS,
+            self.world.is_leader and self.run.stop_request() is not None,
+            now - self.started > 60 * (self.trainer.max_minutes or math.inf),
+        ]
+        self.burst_seconds, save_due, asked, late = self.world.leaders(mine)
+        self.save_due, self.stopping = bool(save_due), bool(asked or late)
+        self.out_of_time = bool(late and not asked)
 
-    def build(self) -> Task:
-        task = build_task(self.settings, self.shards.facts, self.run.folder)
-        task.load_state_dict(task.state_dict() | self.weights)
-        return task.to(self.world.device)
 
-    def train_stage(self, task: Task, stage: Stage, first: int, prefix: str) -> None:
-        seed, last = stage_seed(self.settings.seed, first), first + stage.steps
-        training = Stream(task, self.shards, "train")
-        has_validation = "validation" in self.shards.splits
-        validation = Stream(task, self.shards, "validation") if has_validation else None
-        validate_every = self.trainer.validate_every or _validation_interval(stage, validation)
+class StageLoop:
+    def __init__(
+        self, task: Task, index: int, first: int, shards: Shards, control: Control
+    ) -> None:
+        stages, world = stages_of(task), control.world
+        self.control, self.run, self.world = control, control.run, world
+        self.stage, self.trainer = stages[index], control.trainer
+        self.first, self.last = first, first + self.stage.steps
+        self.step = first
+        self.prefix = "" if index == len(stages) - 1 else f"{self.stage.name}/"
+        self.seed = stage_seed(task.settings.seed, first)
+        self.validation = None
+        if "validation" in shards.splits:
+            self.validation = Stream(task, shards, "validation")
+        self.validate_every = self.trainer.validate_every or self._affordable_interval()
+        self.checkpoint_every = self.trainer.checkpoint_every or self.last
+        self.updaters = Updaters(task, self.stage, Stream(task, shards, "train"), self.seed, world)
+        peak = peak_flops(world.device, DTYPES[precision(self.trainer)])
+        self.meter = Meter(self.stage.batch_size, self.updaters.flops, peak, world)
+        self.speed_logged_at = time.monotonic()
 
-        with closing(Updaters(task, stage, training, seed, self.world)) as updaters:
-            for name, state in self.update_states.items() if self.step > first else ():
-                updaters.by_name[name].restore(state)
-            meter = self.meter(task, stage, updaters, prefix)
-            interval = 1
-            while self.step < last and not self.stopping:
-                end = min(
-                    self.step + interval,
-                    last,
-                    first + _next_multiple(self.step - first, validate_every),
-                    _next_multiple(self.step, self.trainer.checkpoint_every or last),
-                )
-                started, waited = time.perf_counter(), updaters.feed.waited
-                losses = []
-                for step in range(self.step, end):
-                    self.seed_torch(step)
-                    losses.append(updaters.step(step - first))
-                series, step_seconds, wants_save = self.sync(torch.stack(losses), started)
-                meter.add(len(losses), step_seconds * len(losses), updaters.feed.waited - waited)
-                interval = max(1, min(int(_SYNC_SECONDS / step_seconds), 10 * interval))
-                self.step, ending = end, end == last or self.stopping
+    def train(self, state: Checkpoint) -> Checkpoint:
+        """From `state` to the end of the stage, or to a stop. Gives the last checkpoint."""
+        control = self.control
+        self.step = state.step
+        for name, update_state in state.updates.items() if self.step > self.first else ():
+            self.updaters.by_name[name].restore(update_state)
+        self._log_setup()
+        length = 1
+        while self.step < self.last and not control.stopping:
+            self._log(self._burst(self._steps_to_next_duty(length)))
+            ending = self.step == self.last or control.stopping
+            self._log_speed(ending)
+            scheduled = (self.step - self.first) % self.validate_every == 0
+            if scheduled or self.step == self.last or control.out_of_time:
+                self._validate()
+            if ending or control.save_due or self.step % self.checkpoint_every == 0:
+                state = self._save()
+            if control.on_sync:
+                control.on_sync()
+            length = max(1, min(int(_BURST_SECONDS / self.meter.step_seconds), 10 * length))
+        return state
 
-                metrics = dict(zip(updaters.by_name, series, strict=True))
-                self.check_finite(metrics)
-                metrics["lr_share"] = [rate(self.trainer, end - 1 - first, stage.steps)]
-                if ending or time.monotonic() - self.speed_logged_at > _SPEED_LOG_SECONDS:
-                    self.speed_logged_at = time.monotonic()
-                    metrics |= {name: [value] for name, value in meter.read().items()}
-                if validation and (
-                    end == last or (end - first) % validate_every == 0 or self.out_of_time
-                ):
-                    self.seed_torch(-end)
-                    scores = {f"val_{k}": [v] for k, v in updaters.validate(validation).items()}
-                    self.check_finite(scores)
-                    metrics |= scores
-                self.log({prefix + name: values for name, values in metrics.items()})
-                if ending or wants_save or end % (self.trainer.checkpoint_every or last) == 0:
-                    self.save(updaters)
-                if self.on_sync:
-                    self.on_sync()
+    def _steps_to_next_duty(self, most: int) -> int:
+        to_validation = self.validate_every - (self.step - self.first) % self.validate_every
+        to_checkpoint = self.checkpoint_every - self.step % self.checkpoint_every
+        return min(most, to_validation, to_checkpoint, self.last - self.step)
 
-    def seed_torch(self, step: int) -> None:
+    def _burst(self, steps: int) -> Series:
+        started, waited = time.monotonic(), self.updaters.feed.waited
+        losses: list[Tensor] = []
+        for _ in range(steps):
+            self._seed_torch(self.step)
+            losses.append(self.updaters.step(self.step - self.first))
+            self.step += 1
+        series = self.world.sum(torch.stack(losses)).T.tolist()
+        self.control.decide(started)
+        self.meter.add(steps, self.control.burst_seconds, self.updaters.feed.waited - waited)
+        share = rate(self.trainer, self.step - 1 - self.first, self.stage.steps)
+        return dict(zip(self.updaters.by_name, series, strict=True)) | {"lr_share": [share]}
+
+    def _seed_torch(self, step: int) -> None:
         """So that a network that draws its own randomness still resumes exactly."""
-        seed = hash((self.settings.seed, step, self.world.rank))
+        seed = hash((self.seed, step, self.world.rank))
         torch.default_generator.manual_seed(seed)
         if self.world.device.type == "cuda":
             torch.cuda.manual_seed(seed)
 
-    def sync(self, losses: Tensor, started: float) -> tuple[list[list[float]], float, bool]:
-        """Sum the losses over the workers, who all adopt the leader's clock and decisions."""
-        series = self.world.sum(losses).T.tolist()
-        now, minutes = time.monotonic(), self.trainer.max_minutes or math.inf
-        leaders = [
-            (time.perf_counter() - started) / len(losses),
-            not self.trainer.checkpoint_every and now - self.saved_at > _CHECKPOINT_SECONDS,
-            self.is_leader and self.run.stop_request() is not None,
-            now - self.started > 60 * minutes,
-        ]
-        shared = torch.tensor(leaders, dtype=torch.float64, device=self.world.device)
-        step_seconds, wants_save, asked, late = self.world.sum(shared * self.is_leader).tolist()
-        self.stopping, self.out_of_time = bool(asked or late), bool(late and not asked)
-        return series, step_seconds, bool(wants_save)
+    def _affordable_interval(self) -> int:
+        samples = self.stage.steps * self.stage.batch_size
+        count = int(_VALIDATION_SHARE * samples / self.validation.size) if self.validation else 1
+        return math.ceil(self.stage.steps / min(max(count, 1), _VALIDATIONS))
 
-    def check_finite(self, metrics: dict[str, list[float]]) -> None:
+    def _validate(self) -> None:
+        if self.validation:
+            self._seed_torch(-self.step)
+            losses = self.updaters.validate(self.validation)
+            self._log({f"val_{name}": [loss] for name, loss in losses.items()})
+
+    def _save(self) -> Checkpoint:
+        updates = {name: updater.state() for name, updater in self.updaters.by_name.items()}
+        state = Checkpoint(self.step, self.updaters.weights(), updates)
+        if not all(tensor.isfinite().all() for tensor in state.weights.values()):
+            raise _diverged("a weight", self.step)
+        if self.world.is_leader:
+            checkpoints.save(self.run, state, self.trainer.keep_checkpoints)
+        self.control.saved_at = time.monotonic()
+        return state
+
+    def _log(self, metrics: Series) -> None:
+        """Every worker has the same values, so all fail together if one is not finite."""
         for name, values in metrics.items():
             for step, value in enumerate(values, self.step - len(values) + 1):
                 if not math.isfinite(value):
-                    raise RunError(
-                        f"Training diverged: {name} or its gradient is not finite at step {step}. "
-                        "Train again with a lower trainer.lr."
-                    )
+                    raise _diverged(name, step)
+        if self.world.is_leader:
+            self.run.log_metrics(self.step, {self.prefix + k: v for k, v in metrics.items()})
 
-    def meter(self, task: Task, stage: Stage, updaters: Updaters, prefix: str) -> Meter:
-        dtype = DTYPES[precision(self.trainer)]
-        peak = peak_flops(self.world.device, dtype, torch.get_num_threads())
-        work = updaters.flops * stage.batch_size * stage.steps
-        if self.is_leader:
-            setup = {"compile": updaters.compile_mode, "peak_flops": peak}
-            self.run.log("stage", setup={prefix + key: value for key, value in setup.items()})
-            self.run.log_metrics(self.step, {f"{prefix}planned_flops": [work]})
-        return Meter(stage.batch_size, updaters.flops, peak, self.world)
+    def _log_speed(self, ending: bool) -> None:
+        if ending or time.monotonic() - self.speed_logged_at > _SPEED_LOG_SECONDS:
+            self.speed_logged_at = time.monotonic()
+            self._log({name: [value] for name, value in self.meter.read().items()})
 
-    def log_start(self) -> None:
-        setup = {
-            "device": device_name(self.world.device),
-            "backend": torch.distributed.get_backend(),
-            "workers": self.world.size,
-            "zero": zero_stage(self.trainer),
-            "precision": precision(self.trainer),
-        }
-        if self.is_leader:
-            self.run.log("start", step=self.step, setup=setup)
+    def _log_setup(self) -> None:
+        if self.world.is_leader:
+            setup = {"compile": self.updaters.compile_mode, "peak_flops": self.meter.peak}
+            self.run.log("stage", setup={self.prefix + k: v for k, v in setup.items()})
 
-    def log(self, metrics: dict[str, list[float]]) -> None:
-        if self.is_leader:
-            self.run.log_metrics(self.step, metrics)
-
-    def save(self, updaters: Updaters) -> None:
-        self.weights = updaters.weights()
-        states = {name: updater.state() for name, updater in updaters.by_name.items()}
-        if not all(tensor.isfinite().all() for tensor in self.weights.values()):
-            self.check_finite({"a weight": [math.nan]})
-        if self.is_leader:
-            checkpoint = checkpoints.Checkpoint(self.step, self.weights, states)
-            checkpoints.save(self.run, checkpoint, self.trainer.keep_checkpoints)
-        self.saved_at = time.monotonic()
-
-    def publish(self, task: Task) -> None:
-        """Score the model, and write it."""
-        if not self.stopping or self.out_of_time or self.step == self.run.spec["steps"]:
-            split = "validation" if "validation" in self.shards.splits else "train"
-            with torch.no_grad():
-                report = task.evaluate(map(task.unpack, self.shards.records(split)))
-            metrics = {"parameters": self.run.spec["parameters"], **report.metrics}
-            self.log({name: [value] for name, value in metrics.items()})
-            for name, figure in report.figures.items():
-                self.run.log_figure(name, figure)
-        save_model(task, self.run.refresh(), self.step)
-        self.run.log("model", step=self.step)
+    def close(self) -> None:
+        self.updaters.close()
 
 
 def stage_seed(seed: int, first_step: int) -> int:
     return int(hashed(seed, first_step)[0] >> 1)
 
 
-def _next_multiple(step: int, every: int) -> int:
-    return (step // every + 1) * every
-
-
-def _validation_interval(stage: Stage, validation: Stream | None) -> int:
-    samples = stage.steps * stage.batch_size
-    affordable = int(_VALIDATION_SHARE * samples / validation.size) if validation else 1
-    return math.ceil(stage.steps / min(max(affordable, 1), _VALIDATIONS))
+def _diverged(what: str, step: int) -> RunError:
+    return RunError(
+        f"Training diverged: {what} or its gradient is not finite at step {step}. "
+        "Train again with a lower trainer.lr."
+    )

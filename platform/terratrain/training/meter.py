@@ -3,6 +3,7 @@
 import resource
 import sys
 import time
+from collections.abc import Callable
 from functools import cache
 
 import torch
@@ -42,22 +43,36 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
-@cache
-def peak_flops(device: torch.device, dtype: torch.dtype, threads: int) -> float:
-    """The data sheet's rate where we know it, and else the best of some large products."""
+def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
+    """The data sheet's rate where we know it, and else that of a large product."""
     known = [rate for name, rate in _DATA_SHEETS.items() if name in device_name(device)]
     if known and dtype != torch.float32:
         return known[0]
-    size = 4096 if device.type == "cuda" else 256 * min(1 + threads, 8)
-    if device.type == "cpu" and not torch.cpu._is_avx512_bf16_supported():
+    if device.type == "cuda":
+        return _product_rate(device, dtype, 4096, time.perf_counter)
+    if not torch.cpu._is_avx512_bf16_supported():
         dtype = torch.float32  # anything lower is emulated
+    # One thread, on its own clock: a busy machine must not lower the peak and flatter the run.
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    rate = _product_rate(device, dtype, 512, time.thread_time)
+    torch.set_num_threads(threads)
+    return rate * threads
+
+
+@cache
+def _product_rate(
+    device: torch.device, dtype: torch.dtype, size: int, clock: Callable[[], float]
+) -> float:
     matrix = torch.linspace(-1, 1, size * size, device=device).view(size, size).to(dtype)
-    best = float("inf")
-    for _ in range(5):
-        started = time.perf_counter()
-        (matrix @ matrix)[0, 0].item()
-        best = min(best, time.perf_counter() - started)
-    return 2 * size**3 / best
+    seconds = []
+    for _ in range(3):
+        started = clock()
+        for _ in range(3):
+            product = matrix @ matrix
+        product[0, 0].item()
+        seconds.append(clock() - started)
+    return 3 * 2 * size**3 / max(min(seconds), 1e-6)
 
 
 class Meter:
@@ -67,6 +82,8 @@ class Meter:
         self.batch_size, self.flops, self.peak, self.world = batch_size, flops, peak, world
         self.steps, self.seconds, self.waited = 0, 0.0, 0.0
         self._intervals = 0
+        if world.device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
 
     def add(self, steps: int, seconds: float, waited: float) -> None:
         self._intervals += 1
@@ -76,10 +93,14 @@ class Meter:
         self.seconds += seconds
         self.waited += waited
 
+    @property
+    def step_seconds(self) -> float:
+        return self.seconds / self.steps
+
     def read(self) -> dict[str, float]:
         resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         figures = {
-            "step_seconds": self.seconds / self.steps,
+            "step_seconds": self.step_seconds,
             "memory_gb": resident / (2**30 if sys.platform == "darwin" else 2**20),
         }
         if self.world.device.type == "cuda":
@@ -87,6 +108,7 @@ class Meter:
         if self.flops:
             speed = self.steps * self.batch_size / self.seconds
             figures |= {
+                "flops_per_step": self.flops * self.batch_size,
                 "samples_per_second": speed,
                 "data_wait": self.waited / self.seconds,
                 "mfu": speed * self.flops / (self.peak * self.world.size),

@@ -1,5 +1,6 @@
 """A stage's updates, each bound to what carries it out."""
 
+import gc
 from typing import Protocol
 
 import numpy as np
@@ -34,6 +35,8 @@ class Updaters:
     def __init__(self, task: Task, stage: Stage, stream: Stream, seed: int, world: World) -> None:
         self.task, self.stage, self.stream, self.world = task, stage, stream, world
         trainer = task.settings.trainer
+        if world.device.type == "cuda":
+            gc.collect()  # earlier engines hold memory through reference cycles
         self.feed = Feed(stream, seed, stage.batch_size, trainer.accumulation, world)
         sample = to_device(stream.ordered(np.arange(1)), world.device)
         descents = [update for update in stage.updates if isinstance(update, Descend)]
@@ -117,3 +120,5 @@ class Updaters:
         self.feed.close()
         for updater in self.by_name.values():
             updater.close()
+        if self.compile_mode:
+            torch.compiler.reset()  # after eight models, a reused process would stop compiling

@@ -56,7 +56,9 @@ def forecast(dataset: xr.Dataset, prediction: xr.Dataset, target: str) -> Figure
     figure, (series, where) = _figure(title, "synthetic" in dataset.attrs, left=1.5)
 
     cells = np.argwhere(last.notnull().values)
-    cell = dict(zip(last.dims, cells[len(cells) // 2], strict=True))
+    cell = dict(
+        zip(last.dims, cells[np.square(cells - cells.mean(0)).sum(1).argmin()], strict=True)
+    )
     past = dataset[target].isel(cell).sortby(time).tail({time: max(70, 4 * len(ahead))})
     series.plot(_years(past), past, ".-", color=INK, lw=0.8, ms=4, label="observed")
     series.plot(_years(ahead), ahead.isel(cell), ".-", color=BLUE, label="forecast")
@@ -73,7 +75,7 @@ def forecast(dataset: xr.Dataset, prediction: xr.Dataset, target: str) -> Figure
         image = where.pcolormesh(lon, lat, last, cmap="YlGn", shading="nearest")
     else:
         image = where.scatter(lon, lat, c=last, cmap="YlGn", edgecolors=GREY)
-    where.plot(lon.isel(cell), lat.isel(cell), "x", color=INK, ms=8)
+    where.plot(lon.isel(cell), lat.isel(cell), "o", mfc="white", mec=INK, ms=7)
     where.set(xlabel="longitude", ylabel="latitude", title=str(last.time.values)[:10])
     where.set_aspect(1 / np.cos(np.radians(float(lat.mean()))))
     where.locator_params(nbins=4)

@@ -1,0 +1,64 @@
+"""A run from its newest checkpoint to its model. Every launcher calls `fit` in each worker."""
+
+from collections.abc import Callable
+from contextlib import closing
+
+import torch
+
+from terratrain.config.compose import restore
+from terratrain.data.shards import Shards
+from terratrain.models.build import build_task, initial_weights
+from terratrain.models.folder import save_model
+from terratrain.task import Task
+from terratrain.tracking.run import Run
+from terratrain.training.backend import World
+from terratrain.training.checkpoints import Checkpoint, load_newest
+from terratrain.training.loop import Control, StageLoop
+from terratrain.training.meter import device_name
+from terratrain.training.setup import precision, stages_of, zero_stage
+
+
+def fit(run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | None = None) -> None:
+    """Train until the last step, the time limit or a request to stop."""
+    settings = restore(run.refresh().config)
+    control = Control(run, settings.trainer, world, on_sync)
+    state = load_newest(run) or Checkpoint(0, initial_weights(run.folder), {})
+    if world.is_leader:
+        setup = {
+            "device": device_name(world.device),
+            "backend": torch.distributed.get_backend(),
+            "workers": world.size,
+            "zero": zero_stage(settings.trainer),
+            "precision": precision(settings.trainer),
+        }
+        run.log("start", step=state.step, setup=setup)
+
+    def build() -> Task:
+        """Anew after each stage, since ZeRO takes the networks apart."""
+        task = build_task(settings, shards.facts, run.folder)
+        task.load_state_dict(task.state_dict() | state.weights)
+        return task.to(world.device)
+
+    task, first = build(), 0
+    for index, steps in enumerate([stage.steps for stage in stages_of(task)]):
+        if state.step < first + steps and not control.stopping:
+            with closing(StageLoop(task, index, first, shards, control)) as loop:
+                state = loop.train(state)
+            task = build()
+        first += steps
+    if world.is_leader:
+        # A run that was told to stop has no time to spare for scores.
+        if state.step == first or control.out_of_time:
+            _score(task.eval(), shards, run, state.step)
+        save_model(task, run.refresh(), state.step)
+        run.log("model", step=state.step)
+
+
+@torch.no_grad()
+def _score(task: Task, shards: Shards, run: Run, step: int) -> None:
+    split = "validation" if "validation" in shards.splits else "train"
+    report = task.evaluate(map(task.unpack, shards.records(split)))
+    metrics = {"parameters": run.spec["parameters"], **report.metrics}
+    run.log_metrics(step, {name: [value] for name, value in metrics.items()})
+    for name, figure in report.figures.items():
+        run.log_figure(name, figure)
