@@ -19,7 +19,7 @@ from terratrain.models.build import build_task
 from terratrain.training.feed import to_device
 
 CASES = {
-    "default": ["trainer.steps=3000"],
+    "default": ["trainer.steps=2400"],
     "86m": ["model=86m", "model.context=1024", "trainer.steps=150"],
 }
 

@@ -46,7 +46,8 @@ def train(task: str, overrides: Sequence[str] = ()) -> RunResult:
     settings = settings_for(task, texts)
     shards = prepare_shards(settings)
     run = create_run(run_spec(settings, shards))
-    say(f"Run {run.run_id}: {run.spec['parameters']:,} parameters, {run.spec['steps']:,} steps")
+    size = f"{run.spec['parameters']:,} parameters, {run.spec['steps']:,} steps"
+    say(f"Run {run.run_id}: {size}. {run.spec['about']}")
     with _observed(run):
         launch(run, shards)
     return RunResult.of(run)
@@ -58,7 +59,7 @@ def sweep(name: str, overrides: Sequence[str] = (), dry_run: bool = False) -> An
     if dry_run:
         return planned.describe()
     run = Run.create(planned.spec())
-    say(f"Sweep {run.run_id}: {run.spec['trial_count']} trials")
+    say(f"Sweep {run.run_id}: {run.spec['trial_count']} trials. {run.spec['about']}")
     with _observed(run), run.active():
         planned.execute(run)
     return SweepResult.of(run)
@@ -67,10 +68,13 @@ def sweep(name: str, overrides: Sequence[str] = (), dry_run: bool = False) -> An
 def resume(run_id: str, overrides: Sequence[str] = ()) -> RunResult | SweepResult:
     """Carry on a run or a sweep from its checkpoints, perhaps on other workers."""
     run = Run.find(run_id)
-    changes = _changes(run, split(overrides))
-    config = merge(run.config, changes)
+    texts = split(overrides)
+    own = {key: texts.pop(key) for key in list(texts) if run.is_sweep and key.startswith("sweep.")}
+    changes = _changes(run, texts)
     if run.is_sweep:
-        resumed = load_plugin("sweep", run.spec["sweep"]).from_run(run, config)
+        sweep_class = load_plugin("sweep", run.spec["sweep"])
+        changes |= sweep_class.changes(own)
+        resumed = sweep_class.from_run(run, merge(run.config, changes))
         with _observed(run), run.active(dump(changes)):
             resumed.execute(run)
         return SweepResult.of(run)
@@ -82,7 +86,7 @@ def resume(run_id: str, overrides: Sequence[str] = ()) -> RunResult | SweepResul
     from terratrain.launch.local import launch
     from terratrain.launch.spec import checked_task, shards_to_resume
 
-    settings = restore(config)
+    settings = restore(merge(run.config, changes))
     shards = shards_to_resume(run, settings)
     checked_task(settings, shards, run.folder)
     say(f"Resuming run {run.run_id}")

@@ -119,6 +119,10 @@ class Task(nn.Module):
         self.settings = settings
         self.facts = facts
 
+    def describe(self) -> str:
+        """A line for the start of a run, with whatever was chosen for the user."""
+        return ""
+
     # Data
 
     @classmethod

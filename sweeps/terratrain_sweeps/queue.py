@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from ray.tune.search import Searcher
 
 from terratrain.config.overrides import dump
+from terratrain.launch.spec import check_same_data
 from terratrain.tracking.run import FAILED, FINISHED, RUNNING, Run, new_id
 from terratrain_sweeps.trial import PRUNED, Job
 
@@ -71,6 +72,9 @@ class TrialQueue(Searcher):
                 self.run.log(
                     "trial", run_id=run_id, point=point, cell=cell, sampled=sampled, cost=cost
                 )
+        for cell, trial in trials.items():
+            if (run := self._run_of(point, cell)).exists:
+                check_same_data(run, trial.shards)
         to_run = [cell for cell in cells if not _is_settled(self._run_of(point, cell))]
         # Largest first, so that the last trial to end is a short one.
         to_run.sort(key=lambda cell: -trials[cell].spec["parameters"])
@@ -113,6 +117,8 @@ class TrialQueue(Searcher):
         run = self._run_of(point, cell)
         if error and run.exists and run.status == RUNNING:
             run.mark_if_dead(FAILED, _DIED)
+        if self.sweep.lacks_metric(run):
+            self.run.request_stop("The sweep's metric is unknown.")
         self.unsettled[point] -= 1
         self._learn_from(point)
 

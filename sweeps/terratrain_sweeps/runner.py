@@ -17,7 +17,6 @@ from terratrain.config.settings import Settings
 from terratrain.environment import core_count, folder_in_home
 from terratrain.errors import UserError
 from terratrain.launch.ray import is_embedded, ray_running, set_ray_defaults
-from terratrain.launch.signals import stopping_on_signals
 from terratrain.tracking.run import Run
 
 if TYPE_CHECKING:
@@ -48,7 +47,7 @@ def run_trials(sweep: Sweep, run: Run) -> None:
     from ray import tune
 
     from terratrain_sweeps.queue import TrialQueue
-    from terratrain_sweeps.trial import Pruner, run_trial
+    from terratrain_sweeps.trial import KeepSignals, Pruner, run_trial
 
     workers = max(trial.spec["config"]["trainer"]["workers"] for trial in sweep.check())
     queue = TrialQueue(sweep, run)
@@ -57,7 +56,6 @@ def run_trials(sweep: Sweep, run: Run) -> None:
     with (
         warnings.catch_warnings(action="ignore"),
         ray_running(*_local_resources(sweep.base)),
-        stopping_on_signals(run),  # again, since Ray has replaced the handlers
         TemporaryDirectory(dir=folder_in_home("scratch")) as storage,
         redirect_stdout(io.StringIO()),
     ):
@@ -85,5 +83,6 @@ def run_trials(sweep: Sweep, run: Run) -> None:
                 storage_path=storage,
                 failure_config=tune.FailureConfig(max_failures=sweep.settings.retries),
                 verbose=0,
+                callbacks=[KeepSignals()],
             ),
         ).fit()

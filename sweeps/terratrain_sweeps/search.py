@@ -1,7 +1,7 @@
 """`sweep search`: a grid, a random search or Optuna, over any keys of any task."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 from optuna.distributions import (
     BaseDistribution,
@@ -11,7 +11,7 @@ from optuna.distributions import (
 )
 from pydantic import PositiveInt
 
-from terratrain.config.overrides import flatten
+from terratrain.config.overrides import flatten, keys
 from terratrain.errors import UserError
 from terratrain_sweeps.sweep import Sweep, SweepSettings
 
@@ -33,11 +33,13 @@ class Search(Sweep):
 
     def space(self) -> dict[str, BaseDistribution]:
         space: dict[str, BaseDistribution] = {}
+        schema: Any = type(self.base)
+        types = keys(schema)
         for kind in ("uniform", "log_uniform", "choice"):
             for key, values in flatten(getattr(self.settings, kind)).items():
                 if key in space or key in flatten(self.settings.grid):
                     raise UserError(f"{key} is swept twice. Keep one of the two.")
-                space[key] = _distribution(kind, key, values)
+                space[key] = _distribution(kind, key, values, types.get(key))
         if not space and not self.settings.grid:
             raise UserError(
                 "There is nothing to search. Add, for example, sweep.grid.seed=[1,2,3] or "
@@ -49,14 +51,19 @@ class Search(Sweep):
         return self.settings.prune
 
 
-def _distribution(kind: str, key: str, values: Any) -> BaseDistribution:
+def _takes_floats(kind: Any) -> bool:
+    return kind is float or any(map(_takes_floats, get_args(kind)))
+
+
+def _distribution(kind: str, key: str, values: Any, setting_type: Any) -> BaseDistribution:
     try:
         if not isinstance(values, list):
             raise TypeError
         if kind == "choice":
             return CategoricalDistribution(values)
         low, high = values
-        numbers = IntDistribution if isinstance(low + high, int) else FloatDistribution
+        is_whole = isinstance(low + high, int) and not _takes_floats(setting_type)
+        numbers = IntDistribution if is_whole else FloatDistribution
         return numbers(low, high, log=kind == "log_uniform")
     except (TypeError, ValueError):
         form = "[a,b,c]" if kind == "choice" else "[low,high]" + ", above 0" * (kind != "uniform")

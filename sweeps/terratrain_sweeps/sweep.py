@@ -23,13 +23,14 @@ from terratrain.files import digest
 from terratrain.launch.spec import run_spec, settings_for, shards_to_resume
 from terratrain.plugins import installed
 from terratrain.tracking.provenance import provenance
-from terratrain.tracking.run import FINISHED, OUT_OF_TIME, Run, Stopped
+from terratrain.tracking.run import FINISHED, OUT_OF_TIME, RUNNING, Run, Stopped
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from optuna.distributions import BaseDistribution
 
 MAX_TRIALS = 10_000
+_RESUMABLE_KEYS = ("sweep.metric", "sweep.mode", "sweep.at_once", "sweep.retries")
 
 Overrides = dict[str, Any]  # values by dotted key
 
@@ -62,8 +63,9 @@ class Sweep:
 
     Settings: ClassVar[type[Any]] = SweepSettings
 
-    def __init__(self, name: str, settings: Any, base: RunSettings) -> None:
-        self.name, self.settings, self.base = name, settings, base
+    def __init__(self, name: str, settings: Any, base: RunSettings, given: list[str]) -> None:
+        """`given` are the keys of `base` that the user set."""
+        self.name, self.settings, self.base, self.given = name, settings, base, given
         self._shards: dict[str, Shards] = {}
         self._trials: dict[str, Trial] = {}
 
@@ -89,15 +91,29 @@ class Sweep:
         task = texts.get("task", defaults.get("task"))
         if task is None:
             raise UserError(f"Name the task to sweep: task={'|'.join(installed('task'))}")
-        schema = make_dataclass("Root", [("sweep", cls.Settings)])
-        config = merge({"sweep": defaults.get("sweep", {})}, parse(schema, own))
-        base = settings_for(task, {key: text for key, text in texts.items() if key not in own})
-        return cls(name, validate(schema, config).sweep, base)
+        settings = validate(
+            cls._schema(), merge({"sweep": defaults.get("sweep", {})}, parse(cls._schema(), own))
+        )
+        others = {key: text for key, text in texts.items() if key not in own}
+        return cls(name, settings.sweep, settings_for(task, others), list(others))
+
+    @classmethod
+    def _schema(cls) -> type:
+        return make_dataclass("Root", [("sweep", cls.Settings)])
+
+    @classmethod
+    def changes(cls, texts: Mapping[str, str]) -> Config:
+        """The sweep's own overrides on `resume`."""
+        if fixed := [key for key in texts if key not in _RESUMABLE_KEYS]:
+            raise UserError(f"{fixed[0]} is fixed. You may change: {', '.join(_RESUMABLE_KEYS)}.")
+        return parse(cls._schema(), texts)
 
     @classmethod
     def from_run(cls, run: Run, config: Config) -> Sweep:
         base = restore({key: value for key, value in config.items() if key != "sweep"})
-        sweep = cls(run.spec["sweep"], validate(cls.Settings, config["sweep"]), base)
+        sweep = cls(
+            run.spec["sweep"], validate(cls.Settings, config["sweep"]), base, run.spec["given"]
+        )
         settings = sweep._settings_of(sweep._examples()[0])
         sweep._shards[digest(dump(settings.data))] = shards_to_resume(run, settings)
         return sweep
@@ -110,8 +126,10 @@ class Sweep:
         if "task" in overrides:
             raise UserError("A sweep compares runs of one task. Take task out of the grid.")
         presets = {key: str(value) for key, value in overrides.items() if key in PRESET_GROUPS}
-        values = (nest(key, value) for key, value in overrides.items() if key not in presets)
-        return compose(self.base.task, presets, merge(dump(self.base, redact=False), *values))
+        base = dump(self.base, redact=False)
+        given = {key: value for key, value in flatten(base).items() if key in self.given}
+        values = (nest(k, value) for k, value in (given | overrides).items() if k not in presets)
+        return compose(self.base.task, presets, base, merge(*values))
 
     def trial(self, overrides: Overrides) -> Trial:
         """A checked trial, with its data prepared."""
@@ -149,8 +167,11 @@ class Sweep:
         return {
             "sweep": self.name,
             "config": dump(self.base) | {"sweep": dump(self.settings)},
+            "given": self.given,
             "trial_count": len(self.grid()) * self.points,
-            **{key: first[key] for key in ("shards", "fingerprint", "source_state", "synthetic")},
+            **{
+                k: first[k] for k in ("about", "shards", "fingerprint", "source_state", "synthetic")
+            },
             **provenance(self.base.task),
         }
 
@@ -168,12 +189,20 @@ class Sweep:
         from terratrain_sweeps.runner import run_trials
 
         run_trials(self, sweep)
+        runs = [sweep.sibling(trial["run_id"]).refresh() for trial in sweep.refresh().trials]
+        if lacking := [run for run in runs if self.lacks_metric(run)]:
+            raise UserError(
+                f"The trials have no metric {self.settings.metric!r}, only "
+                f"{', '.join(lacking[0].metrics)}. To go on with one of those, run: "
+                f"terratrain resume {sweep.run_id} sweep.metric=NAME"
+            )
         if reason := sweep.stop_request():
             raise Stopped(reason)
-        runs = [sweep.sibling(trial["run_id"]).refresh() for trial in sweep.refresh().trials]
+        if len(runs) < sweep.spec["trial_count"] or any(run.status == RUNNING for run in runs):
+            raise RunError(f"Ray did not run every trial. Run: terratrain resume {sweep.run_id}")
         ranking = self.rank(runs)
         if not ranking:
-            raise _no_result(runs, self.settings.metric)
+            raise _no_result(runs)
         analysis = self.analyse([run for run in runs if self.score(run) is not None])
         best = sweep.sibling(ranking[0]["run_ids"][0]).refresh()
         for name, figure in analysis.figures.items():
@@ -191,6 +220,9 @@ class Sweep:
         )
         if unfinished := [run for run in runs if run.message == OUT_OF_TIME]:
             raise Stopped(f"{len(unfinished)} trials reached trainer.max_minutes.")
+
+    def lacks_metric(self, run: Run) -> bool:
+        return run.status == FINISHED and self.settings.metric not in run.metrics
 
     def score(self, run: Run) -> float | None:
         return run.metrics.get(self.settings.metric) if run.status == FINISHED else None
@@ -242,10 +274,7 @@ def _name_by_difference(overrides: Overrides) -> str:
     )
 
 
-def _no_result(runs: Sequence[Run], metric: str) -> Exception:
-    if finished := [run for run in runs if run.status == FINISHED]:
-        known = ", ".join(finished[0].metrics)
-        return RunError(f"No trial has the metric {metric!r}. Set sweep.metric to one of: {known}.")
+def _no_result(runs: Sequence[Run]) -> Exception:
     if runs[0].message == OUT_OF_TIME:
         return Stopped("Every trial reached trainer.max_minutes.")
     return RunError(f"No trial finished. The first said: {runs[0].message}")

@@ -1,5 +1,7 @@
 """One trial, inside a Tune actor. Actors are reused, so torch and DeepSpeed load once in each."""
 
+import signal
+import threading
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,6 +37,7 @@ def run_trial(config: dict[str, Job], metric: str | None) -> None:
         return
     # What `terratrain resume` changed for the sweep holds for its trials.
     changes = run.sibling(job.spec["parent"]).refresh().changes
+    changes.pop("sweep", None)
     cores = int(tune.get_context().get_trial_resources().required_resources["CPU"])
     with suppress(RunError, UserError):
         launch(run, Shards(job.shards), changes, cores, _Reporter(run, metric) if metric else None)
@@ -64,3 +67,11 @@ class Pruner(ASHAScheduler):
         if super().on_trial_result(tune_controller, trial, result) == self.STOP:
             Run(trial.config["job"].folder).request_stop(PRUNED)
         return self.CONTINUE
+
+
+class KeepSignals(tune.Callback):
+    """Tune takes SIGUSR1 for itself, and would end the trials unsaved."""
+
+    def on_step_begin(self, iteration: int, trials: Any, **info: Any) -> None:
+        if threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGUSR1, signal.getsignal(signal.SIGTERM))

@@ -66,6 +66,7 @@ def test_it_works_inside_a_users_hydra_application():
         ("trainer.precision=half", "'auto', 'fp32', 'bf16' or 'fp16'"),
         ("data.period=2020", "written as [a,b]"),
         ("data.period=[2020]", "written as [a,b]"),
+        ("tags.notes(v2)=x", "tags cannot be 'notes(v2)'"),
         ("cube.nc", "Write key=value"),
     ],
 )

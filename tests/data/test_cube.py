@@ -1,6 +1,7 @@
 import json
 from collections import Counter
 
+import netCDF4
 import numpy as np
 import pytest
 import xarray as xr
@@ -68,6 +69,57 @@ def test_order_names_gaps_and_files_change_no_series(cube):
     )
 
 
+@pytest.mark.parametrize(
+    ("kind", "attributes", "planted"),
+    [
+        ("f4", {}, np.ma.masked),
+        ("i2", {"scale_factor": 1e-4}, np.ma.masked),
+        ("f4", {"valid_range": np.float32([-0.2, 0.9])}, -3),
+        ("f8", {"valid_max": 0.9}, 0.91),
+        ("i2", {"scale_factor": 1e-4, "valid_range": np.int16([-2000, 9000])}, 0.9001),
+        ("i2", {"scale_factor": 1e-3, "add_offset": 5.0, "valid_min": np.int16(-5200)}, -0.201),
+    ],
+)
+@pytest.mark.parametrize("source", ["0.nc", "*.nc"])
+def test_gaps_are_those_that_netcdf4_sees(kind, attributes, planted, source):
+    expected = []
+    for year in range(2 if "*" in source else 1):
+        with netCDF4.Dataset(f"{year}.nc", "w") as file:
+            file.createDimension("time", 4)
+            file.createVariable("time", "i4", ["time"]).units = "days since 2000-01-01"
+            file["time"][:] = 4 * year + np.arange(4)
+            file.createVariable("v", kind, ["time"]).setncatts(attributes)
+            file["v"][:] = [-0.2, 0, 0.5, 0.9]
+            file["v"][1] = planted
+            expected += file["v"][:].filled(np.nan).tolist()
+    assert np.isnan(expected).tolist()[:4] == [False, True, False, False]
+    ((_, found),) = Cube(open_source(source), ["v"]).read({}, np.arange(1))
+    np.testing.assert_allclose(found[0, :, 0], expected, 1e-5)
+    assert terratrain.inspect(source)["mean"] == pytest.approx(np.nanmean(expected))
+
+
+@pytest.mark.parametrize(
+    ("change", "trait"),
+    [
+        (lambda data: data.isel(site=slice(None, None, -1)), "longitudes"),
+        (lambda data: data.assign(ndvi=data.ndvi.assign_attrs(units="%")), "units of 'ndvi'"),
+    ],
+)
+def test_files_that_do_not_match_are_not_joined(cube, change, trait):
+    sites = xr.load_dataset(cube).isel(lat=0).rename_dims(lon="site").drop_indexes("lon")
+    sites.sel(time="2004").to_netcdf("a.nc")
+    change(sites.sel(time="2005")).to_netcdf("b.nc")
+    with pytest.raises(terratrain.UserError, match=f"{trait} differ between a.nc and b.nc"):
+        open_source("*.nc")
+
+
+def test_files_without_chunks_are_still_read_in_parts(cube, monkeypatch):
+    monkeypatch.setattr("terratrain.data.combine._CHUNK_BYTES", 500)
+    for year, part in xr.load_dataset(cube).drop_encoding().groupby("time.year"):
+        part.to_netcdf(f"{year}.nc", format="NETCDF3_64BIT")
+    assert np.prod(open_source("*.nc").ndvi.data.chunksize) * 4 <= 500
+
+
 def test_hexagons_match_published_cells():
     found = [hexagons(np.array([51.375]), np.array([12.375]), level)[0] for level in (1, 2, 3)]
     assert [f"{cell:x}" for cell in found] == [
@@ -111,6 +163,7 @@ def test_the_split_takes_whole_groups_near_the_share_and_never_all():
 def test_inspect_agrees_with_values_computed_without_xarray(real_data, name):
     expected = json.loads((real_data / "awkward/expected.json").read_text())["files"][name]
     found = terratrain.inspect(real_data / "awkward" / name, expected["variable"])
+    assert expected["variable"] in found["variables"][:2]
     same = {"steps": "n_time", "first": "first_date", "last": "last_date", "calendar": "calendar"}
     assert {key: found[key] for key in same} == {
         key: expected[other] for key, other in same.items()

@@ -78,6 +78,16 @@ def test_one_pass_sees_each_sample_once(shards, workers, padded):
     assert not padded or len(Counter(map(len, passes))) == 1
 
 
+def test_a_short_run_meets_many_records(shards, monkeypatch):
+    def cut(self, record, samples, split, random):
+        return {"record": np.full(len(samples), record["id"][0])}
+
+    monkeypatch.setattr("example_tasks.Line.samples", lambda self, rows, split: 10_000 * rows)
+    monkeypatch.setattr("example_tasks.Line.cut", cut)
+    seen = stream_of(shards).shuffled(0, 2, np.arange(2000), np.arange(2))["record"]
+    assert len(np.unique(seen)) == len(shards.splits["train"])
+
+
 def test_the_cache_is_bounded_and_changes_nothing(shards, monkeypatch):
     expected = stream_of(shards).shuffled(0, 8, np.arange(50), np.arange(8))
     monkeypatch.setattr("terratrain.data.stream.CACHE_BYTES", 400)

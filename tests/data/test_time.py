@@ -24,6 +24,7 @@ AXES = {
     "16-day from 9 January": composites(16, 8),
     "8-day stamped on day 5": composites(8, 4),
     "dekads": days_of_months(1, 11, 21),
+    "dekad ends": days_of_months(1, 11, 21) - pd.Timedelta(days=1),
     "half-months": days_of_months(1, 16),
     "mid-month": days_of_months(15),
     "month starts": pd.date_range("2018", periods=60, freq="MS"),
@@ -54,6 +55,9 @@ def test_future_dates_continue_the_axis_despite_gaps_and_disorder(name):
         line = timeline(dates[kept])
         np.testing.assert_array_equal(line.steps, kept)
         np.testing.assert_array_equal(line.future(len(dates) - known).values, dates[known:])
+        assert line.future(1).encoding["calendar"] == getattr(
+            dates[0], "calendar", "proleptic_gregorian"
+        )
         assert len({tuple(season) for season in line.seasons()}) == known
 
 
@@ -70,12 +74,14 @@ def test_a_period_includes_both_ends(period, steps):
     assert timeline(AXES["month starts"], period).length == steps
 
 
-@pytest.mark.parametrize(("horizon", "steps"), [(3, 3), ("12", 12), ("365D", 23), ("1h", 1)])
+@pytest.mark.parametrize(
+    ("horizon", "steps"), [(3, 3), ("12", 12), ("365D", 23), ("6m", 11), ("2 years", 46)]
+)
 def test_horizons(horizon, steps):
     assert timeline(AXES["16-day"]).steps_in(horizon) == steps
 
 
-@pytest.mark.parametrize("horizon", [0, -1, "-40D", "0D", "soon", 10**9, "nan", 2.5])
+@pytest.mark.parametrize("horizon", [0, -1, "-40D", "1h", "6 s", "soon", 10**9, "nan", 2.5])
 def test_bad_horizons(horizon):
     with pytest.raises(UserError, match="horizon"):
         timeline(AXES["16-day"]).steps_in(horizon)

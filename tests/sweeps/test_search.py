@@ -1,14 +1,17 @@
 import json
+import os
 import signal
 import statistics
 from pathlib import Path
 
 import pytest
+import xarray as xr
 
 import terratrain
 from helpers import cli, cli_json, leftovers, same_weights, start, trained, wait_until
 from terratrain.tracking import journal
 from terratrain.tracking.run import Run
+from terratrain_sweeps.search import Search
 
 SEARCH = ["sweep", "search", "task=line", "trainer.precision=fp32", "cluster.cpus=2"]
 
@@ -45,8 +48,6 @@ def test_failures_stop_nothing_and_settings_rank_by_their_mean_over_seeds(
 
 
 def test_a_lucky_seed_does_not_win():
-    from terratrain_sweeps.search import Search
-
     def finished(setting, seed, loss):
         run = Run.create({"overrides": {"setting": setting, "seed": seed}})
         run.log_metrics(1, {"val_loss": [loss or 0]})
@@ -100,10 +101,17 @@ def test_a_trial_whose_process_dies_is_retried_a_bounded_number_of_times(tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM])
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGUSR1])
 def test_a_stopped_sweep_resumes_without_repeating_a_trial(number):
     settings = ["trainer.steps=200", "trainer.checkpoint_every=20"]
-    driver = start(*SEARCH, *settings, "model.pause=0.015", "sweep.grid.seed=[1,2,3,4,5]", "--json")
+    driver = start(
+        *SEARCH,
+        *settings,
+        "model.pause=0.015",
+        "sweep.grid.seed=[1,2,3,4,5]",
+        "--json",
+        process_group=0,
+    )
 
     def trials(status):
         return [
@@ -115,10 +123,14 @@ def test_a_stopped_sweep_resumes_without_repeating_a_trial(number):
     finished = wait_until(
         lambda: any(r.step < 100 for r in trials("RUNNING")) and trials("FINISHED")
     )
-    driver.send_signal(number)
+    # A scheduler signals the whole job, Ray included.
+    (os.kill if number == signal.SIGKILL else os.killpg)(driver.pid, number)
     output, _ = driver.communicate(timeout=60)
     wait_until(lambda: not leftovers(), 60)
-    assert number == signal.SIGKILL or json.loads(output)["status"] == "KILLED"
+    if number != signal.SIGKILL:
+        assert driver.returncode == 128 + number
+        assert all(run.checkpointed == run.step for run in trials("KILLED"))
+        assert {trial["status"] for trial in json.loads(output)["trials"]} == {"FINISHED", "KILLED"}
     (sweep,) = (run for run in cli_json("runs")["runs"] if run["kind"] == "sweep")
     assert sweep["status"] == "KILLED"
 
@@ -136,3 +148,34 @@ def test_trials_may_have_several_workers_and_all_failing_is_an_error():
         *SEARCH, "trainer.workers=2", "trainer.steps=30", "sweep.grid.model.fault=[raise]", code=1
     )
     assert "No trial finished" in done.stderr and "planted" in done.stderr and not leftovers()
+
+
+def test_explicit_settings_win_over_presets_in_a_grid_and_ranges_suit_their_keys(cube):
+    settings = [
+        "task=vegetation",
+        f"data.source={cube}",
+        "model.layers=1",
+        "sweep.grid.model=[527k,3m]",
+    ]
+    models = [t["config"]["model"] for t in terratrain.sweep("search", settings, True)["trials"]]
+    assert [(model["layers"], model["width"]) for model in models] == [(1, 128), (1, 256)]
+    ranges = {"sweep.uniform.trainer.weight_decay": "[0,1]", "sweep.uniform.trainer.steps": "[1,9]"}
+    space = Search.from_overrides("search", {"task": "line", **ranges}).space()
+    assert [type(values.high) for values in space.values()] == [float, int]
+
+
+@pytest.mark.slow
+def test_a_mistyped_metric_stops_early_and_changed_data_does_not_resume(cube):
+    data = xr.load_dataset(cube)
+    for name in ("a.nc", "b.nc"):
+        data.to_netcdf(name)
+    settings = ["task=vegetation", "trainer.steps=2", "sweep.grid.data.source=[a.nc,b.nc]"]
+    done = cli("sweep", "search", *settings, "sweep.metric=rsme", code=2)
+    (sweep,) = (run for run in Run.all() if run.is_sweep)
+    assert f"terratrain resume {sweep.run_id} sweep.metric=NAME" in done.stderr
+    result = terratrain.resume(sweep.run_id, ["sweep.metric=rmse"])
+    assert result.status == "FINISHED" and "rmse" in result.summary
+    (data * 2).to_netcdf("c.nc")
+    os.replace("c.nc", "b.nc")  # noqa: PTH105
+    with pytest.raises(terratrain.UserError, match="data has changed"):
+        terratrain.resume(sweep.run_id)

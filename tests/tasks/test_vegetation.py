@@ -39,7 +39,7 @@ def test_normals_are_means_of_earlier_years():
 def test_held_out_places_and_years_never_reach_training(small, data):
     run = trained("vegetation", *small)
     shards = Shards(run.spec["shards"])
-    level = shards.facts["hexagon_level"]
+    level = h3.get_resolution(shards._index["group"][0])
     cells = {
         split: {
             h3.latlng_to_cell(*at, level) for r in shards.records(split) for at in r["position"]
@@ -133,16 +133,28 @@ def test_input_that_the_model_does_not_know_is_refused(small, data, change, caus
         terratrain.load(trained("vegetation", *small).model_uri).predict(change(data))
 
 
+def test_hexagons_suit_the_cells_that_have_data(small, data):
+    wide = data.reindex(lat=40 + np.arange(60) / 2, lon=5 + np.arange(60) / 2)
+    wide.to_zarr("wide.zarr", zarr_format=2)
+    tight, padded = (
+        terratrain.prepare("vegetation", [*small, *more])
+        for more in ([], ["data.source=wide.zarr"])
+    )
+    assert padded.fingerprint == tight.fingerprint
+    predict_to_file(trained("vegetation", *small).model_uri, "wide.zarr", Path("out.zarr"))
+    assert xr.load_dataset("out.zarr").ndvi.notnull().sum() == 12 * 6 * 8
+
+
 def test_a_single_site_validates_on_its_last_years(small, data):
     data.isel(lat=1, lon=1).to_netcdf("site.nc")
     assert trained("vegetation", *small, "data.source=site.nc").metrics["val_loss"] > 0
 
 
-def test_evaluate_scores_the_years_after_training(small, cube, data):
+def test_evaluate_scores_the_years_after_training(small, data):
     model = terratrain.load(trained("vegetation", *small, "data.period=[2004,2010]").model_uri)
     normal = data.ndvi.sel(time=slice("2010")).groupby("time.dayofyear").mean()
     errors = data.ndvi.sel(time="2011").groupby("time.dayofyear") - normal
-    found = model.evaluate(cube).metrics["rmse_climatology"]
+    found = model.evaluate(data).metrics["rmse_climatology"]
     assert found == pytest.approx(float(np.sqrt((errors**2).mean())), rel=1e-4)
 
 

@@ -66,6 +66,19 @@ def test_sending_again_doubles_nothing():
     assert len(tracked(run.run_id).outputs.model_outputs) == 2
 
 
+def test_what_was_deleted_in_mlflow_holds_up_nothing_else():
+    stopped = carry_on(new_run("line", "trainer.checkpoint_every=1"), stop_at=5)
+    with pytest.raises(terratrain.UserError, match="KILLED at step 5 of 12"):
+        terratrain.register(stopped.run_id, "early")
+    terratrain.sync()
+    connect().delete_experiment(tracked(stopped.run_id).info.experiment_id)
+    carry_on(stopped)
+    later = trained("line")
+    with pytest.raises(terratrain.UserError, match=f"refused {stopped.run_id}"):
+        terratrain.sync()
+    assert history(later.run_id) == series(later)
+
+
 def test_a_line_cut_short_spoils_no_other(tmp_path):
     path = tmp_path / "journal"
     journal.append(path, "note", text="first")

@@ -66,9 +66,9 @@ def test_gpt(small, settings):
     assert_equals_plain_torch(run, weight_tolerance=2e-3)
 
 
-@pytest.mark.parametrize("zero", [0, 1, 2])
-def test_float64(zero):
-    run = trained("line", "model.double=true", f"trainer.zero={zero}", "trainer.clip=0")
+def test_float64_on_two_workers():
+    run = new_run("line", "model.double=true", "trainer.workers=2", "trainer.accumulation=2")
+    fit_together([run], 2)
     assert {tensor.dtype for tensor in weights(run).values()} == {torch.float64}
     assert_equals_plain_torch(run, 1e-6, 1e-6)
 
@@ -127,7 +127,7 @@ def test_own_deepspeed_file_is_merged(tmp_path):
     ("settings", "reason"),
     [
         (["trainer.zero=0", "trainer.offload=true"], "Set trainer.zero to 1, 2 or 3"),
-        (["trainer.zero=3", "model.double=true"], "float64"),
+        (["trainer.zero=1", "model.double=true"], "float64"),
         (["trainer.precision=bf16", "model.double=true"], "float64"),
         (["trainer.zero=3", "trainer.compile=true"], "cannot be compiled"),
         (["trainer.recompute=true"], "ModuleList"),

@@ -36,7 +36,10 @@ def serve(port: int | None) -> None:
     if tracking_uri().startswith("http"):
         click.echo(f"Your runs are on your MLflow server: {without_credentials(tracking_uri())}")
         return
-    api.sync()
+    try:
+        api.sync()
+    except UserError as error:
+        click.echo(error, err=True)
     port, log = _free_port(port), home() / "ui.log"
     options = {
         "--default-artifact-root": str(folder_in_home("artifacts")),

@@ -21,8 +21,10 @@ PRESET_GROUPS = {
 }
 
 
-def compose(task: str, texts: Mapping[str, str], base: Config | None = None) -> Settings:
-    """`texts` are overrides by key. `base` lies just under the named presets."""
+def compose(
+    task: str, texts: Mapping[str, str], base: Config | None = None, values: Config | None = None
+) -> Settings:
+    """`texts` are overrides by key, and `values` parsed ones. `base` lies under the presets."""
     schema = task_class(task).Settings
     texts = dict(texts)
     if texts.pop("task", task) != task:
@@ -34,7 +36,7 @@ def compose(task: str, texts: Mapping[str, str], base: Config | None = None) -> 
             layers.append(preset(group.format(task=task), texts.pop(key)))
     if "trainer.deepspeed" in texts:
         layers.append({"trainer": read_deepspeed_file(texts.pop("trainer.deepspeed"))})
-    return validate(schema, merge(*layers, parse(schema, texts), {"task": task}))
+    return validate(schema, merge(*layers, values or {}, parse(schema, texts), {"task": task}))
 
 
 def restore(config: Mapping[str, Any]) -> Settings:

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 Share = Annotated[float, Field(gt=0, lt=1)]
+TagName = Annotated[str, Field(pattern=r"^\w[\w.\- ]*$", max_length=250)]  # as MLflow requires
 
 # Made absolute at once, since workers and resumed runs start in other folders.
 Location = Annotated[
@@ -90,7 +91,7 @@ class Settings:
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     experiment: str | None = None  # in MLflow; by default the task's name
     name: str | None = None
-    tags: dict[str, str] = field(default_factory=dict)
+    tags: dict[TagName, str] = field(default_factory=dict)
     init_from: str | None = None  # a model to fine-tune
     freeze: list[str] = field(default_factory=list)  # globs over parameter names
     data: DataSettings = field(default_factory=DataSettings)

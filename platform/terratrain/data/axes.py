@@ -12,14 +12,17 @@ _USUAL_NAMES = {"latitude": ("lat", "latitude"), "longitude": ("lon", "long", "l
 
 
 def time_dimension(data: xr.Dataset | xr.DataArray) -> str | None:
-    for name, index in data.indexes.items():
-        if isinstance(index, xr.CFTimeIndex) or index.dtype.kind == "M":
-            return str(name)
-    return None
+    """The longest dimension of dates: a file may also have a reference time."""
+    lengths = {
+        str(name): len(index)
+        for name, index in data.indexes.items()
+        if name in data.dims and (isinstance(index, xr.CFTimeIndex) or index.dtype.kind == "M")
+    }
+    return max(lengths, key=lengths.__getitem__, default=None)
 
 
 def series_variables(dataset: xr.Dataset) -> list[str]:
-    """The numeric variables that run along time, less quality flags and bookkeeping."""
+    """The numeric variables that run along time, less quality flags. Bookkeeping comes last."""
     time = time_dimension(dataset)
     if time is None:
         raise UserError(
@@ -37,8 +40,12 @@ def series_variables(dataset: xr.Dataset) -> list[str]:
     }
     if not series:
         raise UserError(f"No numeric variable runs along {time!r}. Give a file of time series.")
-    most_dimensions = max(variable.ndim for variable in series.values())
-    return sorted(series, key=lambda name: series[name].ndim < most_dimensions)
+
+    def unlikeliness(name: str) -> tuple[bool, bool, int]:
+        is_described = {"units", "standard_name"} & set(series[name].attrs)
+        return series[name].ndim == 1, not is_described, -min(series[name].ndim, 3)
+
+    return sorted(series, key=unlikeliness)
 
 
 def variable_along_time(dataset: xr.Dataset, name: str) -> xr.DataArray:

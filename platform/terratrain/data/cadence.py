@@ -132,7 +132,7 @@ def infer_cadence(dates: Sequence[Date]) -> Cadence:
     if _DAY < gap < 183 * _DAY:
         # Within one year both fit, and 8 or 16 days then means a satellite product.
         rules.insert(0 if gap in (8 * _DAY, 16 * _DAY) else 1, composite)
-    days = tuple(sorted({date.day for date in dates}))
+    days = tuple(sorted({31 if date.day == date.daysinmonth else date.day for date in dates}))
     if len(days) in (2, 3) and 8 * _DAY <= gap <= 17 * _DAY:
         rules.append(Monthly(dates[0], 1, days))
     strays = []

@@ -14,6 +14,7 @@ from terratrain.data.axes import (
     variable_along_time,
     wrap_longitude,
 )
+from terratrain.data.gaps import is_valid
 from terratrain.data.timeline import Period, Timeline
 from terratrain.environment import folder_in_home
 from terratrain.errors import UserError
@@ -42,6 +43,11 @@ class Cube:
         self.space = {str(dim): size for dim, size in first.sizes.items() if dim != self.time}
         self.timeline = Timeline(dataset[self.time], period)
         self._cell_bytes = self.timeline.length * len(variables) * 4
+
+    @property
+    def is_one_block(self) -> bool:
+        """Whether it is a single tile that `read` gives in a single band."""
+        return math.prod(self.space.values()) * self._cell_bytes <= BLOCK_BYTES
 
     def positions(self, tile: Tile | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The latitude and longitude of each cell."""
@@ -76,7 +82,8 @@ class Cube:
         edges = {dim: min(self._chunk(dim), size) for dim, size in self.space.items()}
         for dim in reversed(self.space):
             room = BLOCK_BYTES // (math.prod(edges.values()) * self._cell_bytes)
-            edges[dim] = min(edges[dim] * max(room, 1), self.space[dim])
+            grown = self.space[dim] if self.is_one_block else edges[dim] * max(room, 1)
+            edges[dim] = min(grown, self.space[dim])
         slices = [
             [slice(start, start + edges[dim]) for start in range(0, size, edges[dim])]
             for dim, size in self.space.items()
@@ -124,15 +131,16 @@ class Cube:
                 if len(maps) > len(positions):
                     maps = maps[positions - positions[0]]
                 values[..., index] = maps.reshape(len(maps), -1).T[cells]
-            values[np.isinf(values)] = np.nan
             yield self.timeline.steps[slab_of == slab], values
 
     def _load(self, name: str, window: Tile) -> np.ndarray:
+        variable = self.dataset.variables[name]
         try:
-            part = self.dataset.variables[name].isel(window).compute()
+            values = variable.isel(window).compute().transpose(self.time, *self.space).values
         except (OSError, RuntimeError, ValueError) as error:
             raise UserError(f"Cannot read {name!r} ({error}). Copy the source again.") from None
-        return part.transpose(self.time, *self.space).values
+        valid = is_valid(values, variable)
+        return values if valid.all() else np.where(valid, values, np.float32(np.nan))
 
     def _assemble(self, count: int, slabs: Iterator[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         series = np.full((count, self.timeline.length, len(self.variables)), np.nan, np.float32)
@@ -154,7 +162,9 @@ class Cube:
             if key in kept and self.time not in variable.dims and key != "time"
         }
         for variable in static.values():
-            variable.encoding = variable.encoding | {"_FillValue": None}
+            # How the input stored them need not suit the output's format.
+            meaning = {k: v for k, v in variable.encoding.items() if k in ("bounds", "calendar")}
+            variable.encoding = meaning | {"_FillValue": None}
         origin = self.dataset[self.time].values[
             self.timeline.selected[self.timeline.steps.argmax()]
         ]

@@ -15,6 +15,7 @@ from terratrain.data.axes import (
 )
 from terratrain.data.cadence import Composite, describe_length, infer_cadence
 from terratrain.data.cube import BLOCK_BYTES
+from terratrain.data.gaps import is_valid
 from terratrain.data.source import open_source
 from terratrain.data.timeline import to_dates
 from terratrain.errors import UserError
@@ -66,11 +67,12 @@ def _valid_values(data: xr.DataArray, horizontal: set) -> tuple[int, float | Non
     """The number of locations with any valid value, and the mean of those values."""
     import dask
 
+    stored_as = data.variable
     if data.chunks is None:
         with dask.config.set({"array.chunk-size": BLOCK_BYTES}):
             stored = data.encoding.get("preferred_chunks", {})
             data = data.chunk(stored or "auto").chunk("auto")
-    valid = abs(data) < np.inf
+    valid = is_valid(data, stored_as)
     total, count, locations = dask.compute(
         data.where(valid).sum(dtype=np.float64).data,
         valid.sum().data,

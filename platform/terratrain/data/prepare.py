@@ -49,7 +49,10 @@ def prepare(settings: Settings) -> Shards:
     with locked(folder.with_suffix(".lock")):
         folder.mkdir(exist_ok=True)
         try:
-            if _write_pieces(plan, folder) or not (folder / MANIFEST).exists():
+            if (
+                _write_pieces(plan, folder, settings.cluster.cpus or core_count())
+                or not (folder / MANIFEST).exists()
+            ):
                 write_json(folder / MANIFEST, _manifest(settings, plan, folder))
         except UserError:
             remove(folder)
@@ -87,14 +90,14 @@ def _write_piece(piece: Callable[[], Iterable[Record]], folder: Path, number: in
     write_json(_receipt(folder, number), {"sizes": sizes, "records": entries})
 
 
-def _write_pieces(plan: Plan, folder: Path) -> bool:
+def _write_pieces(plan: Plan, folder: Path, cores: int) -> bool:
     """Write the pieces that are missing, and say whether there were any."""
     missing = [number for number in range(len(plan.pieces)) if not _is_written(folder, number)]
     if not missing:
         return False
     remove_drafts(folder)
     jobs = [delayed(_write_piece)(plan.pieces[number], folder, number) for number in missing]
-    processes = min(core_count(), len(jobs)) if len(jobs) >= _PIECES_WORTH_PROCESSES else 1
+    processes = min(cores, len(jobs)) if len(jobs) >= _PIECES_WORTH_PROCESSES else 1
     with (
         parallel_config(
             "loky", initializer=_end_with, initargs=[os.getpid()], idle_worker_timeout=2

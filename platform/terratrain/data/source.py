@@ -8,32 +8,28 @@ from typing import Any
 import fsspec
 import xarray as xr
 
+from terratrain.data.combine import combine
 from terratrain.environment import folder_in_home
 from terratrain.errors import UserError, is_disk_full
 from terratrain.files import atomic, digest, without_credentials
 
 
-def open_source(source: str | Path | None) -> xr.Dataset:
-    """Open lazily: no values are read but the coordinates."""
+def open_source(source: str | Path | xr.Dataset | xr.DataArray | None) -> xr.Dataset:
+    """Open lazily: no values are read but the coordinates. Data that is open passes through."""
     if source is None:
         raise UserError("No data was named. Add data.source=FILE (NetCDF or Zarr).")
+    if isinstance(source, xr.Dataset):
+        return source
+    if isinstance(source, xr.DataArray):
+        if source.name is None:
+            raise UserError("The DataArray has no name. Give it its variable's with .rename(NAME).")
+        return source.to_dataset()
     source = str(source)
     try:
         with warnings.catch_warnings(action="ignore"):
             names = [source] if "://" in source else [str(path) for path in _local_paths(source)]
-            if len(names) == 1:
-                return _open(names[0], chunks=None)
-            parts = [_open(name, chunks={}) for name in names]
-            combined = xr.combine_by_coords(
-                parts,
-                data_vars="minimal",
-                coords="minimal",
-                compat="override",
-                join="exact",
-                combine_attrs="drop_conflicts",
-            )
-            assert isinstance(combined, xr.Dataset)
-            return combined
+            parts = {name: _open(name) for name in names}
+            return combine(parts) if len(parts) > 1 else parts[names[0]]
     except UserError:
         raise
     except Exception as error:  # each backend and file system has error types of its own
@@ -50,8 +46,8 @@ def _is_zarr(name: str) -> bool:
     return name.partition("?")[0].rstrip("/").endswith(".zarr") or Path(name).is_dir()
 
 
-def _open(name: str, chunks: dict[str, int] | None) -> xr.Dataset:
-    options: dict[str, Any] = {"chunks": chunks, "cache": False, "decode_timedelta": False}
+def _open(name: str) -> xr.Dataset:
+    options: dict[str, Any] = {"chunks": None, "cache": False, "decode_timedelta": False}
     if _is_zarr(name):
         return xr.open_dataset(name, engine="zarr", decode_coords="all", **options)
     path = _download(name) if "://" in name else name
@@ -87,12 +83,6 @@ def source_signature(source: str) -> Any:
         for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
     )
     return digest([(name, stat.st_size, stat.st_ctime_ns) for name, stat in stats])
-
-
-def as_dataset(data: xr.Dataset | xr.DataArray | str | Path) -> xr.Dataset:
-    if isinstance(data, xr.DataArray):
-        return data.to_dataset()
-    return data if isinstance(data, xr.Dataset) else open_source(data)
 
 
 def check_output(path: Path) -> None:

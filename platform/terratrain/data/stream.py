@@ -1,9 +1,9 @@
 """Samples in an order that depends on the seed and the step, and on nothing else.
 
-Each epoch shuffles the records, and the samples within each, into one sequence. That is cut
-into as many lanes as a global batch has samples, and step s takes the next sample of every
-lane. So an epoch holds each sample once, a batch mixes many records, a lane reads a record
-once, and workers only have to agree on who takes which lanes.
+A record's samples are shuffled and dealt into visits of a few dozen. Each epoch shuffles the
+visits into one sequence, which is cut into as many lanes as a global batch has samples, and step s
+takes the next sample of every lane. So an epoch holds each sample once, even a short run meets
+many records, a record is read once a visit, and workers need only agree on who takes which lanes.
 """
 
 from __future__ import annotations
@@ -21,6 +21,9 @@ if TYPE_CHECKING:
     from terratrain.task import Task
 
 CACHE_BYTES = 512 * 2**20
+_VISIT_SAMPLES = 64
+# Small data gets shorter visits, and huge data longer ones, so that their table stays small.
+_FEWEST_VISITS, _MOST_VISITS = 2**12, 2**21
 # Multiplying by a prime above n permutes 0..n-1, modulo n.
 _PRIMES = np.array([2147483647, 2038074743, 1982451701, 1610612741, 1500450271, 1073741827])
 
@@ -32,7 +35,11 @@ class Stream:
         self._counts = np.asarray(task.samples(shards.rows[self._records], split))
         self._cache: OrderedDict[int, Arrays] = OrderedDict()
         self._cached_bytes = 0
-        self.size = int(self._counts.sum())
+        self._ends = np.cumsum(self._counts)
+        self.size = int(self._ends[-1])
+        shortest = int(np.clip(self.size // _FEWEST_VISITS, 1, _VISIT_SAMPLES))
+        self._visit = max(shortest, self.size // _MOST_VISITS)
+        self._epoch: tuple[int, int] | None = None
 
     def shuffled(self, seed: int, batch_size: int, steps: np.ndarray, lanes: np.ndarray) -> Arrays:
         """These lanes of these steps' batches, shaped (steps, lanes, ...)."""
@@ -40,11 +47,9 @@ class Stream:
         lane_length = -(-self.size // batch_size)
         epochs, along = np.divmod(step, lane_length)
         place = (lane * lane_length + along) % self.size
-        record, sample = np.empty_like(place), np.empty_like(place)
         for epoch in np.unique(epochs):
-            order = hashed(seed, epoch, np.arange(len(self._records))).argsort()
-            chosen = epochs == epoch
-            record[chosen], sample[chosen] = self._locate(place[chosen], order)
+            place[epochs == epoch] = self._visited(seed, epoch, place[epochs == epoch])
+        record, sample = self._locate(place)
         mix = (hashed(seed, epochs, record, 1) >> np.uint64(2)).astype(np.int64)
         sample = (sample * _PRIMES[mix % len(_PRIMES)] + (mix >> 8)) % self._counts[record]
         arrays = self._cut(record, sample, hashed(seed, step, lane, 2))
@@ -52,12 +57,24 @@ class Stream:
 
     def ordered(self, places: np.ndarray) -> Arrays:
         """The samples at these places in one plain pass, the same for every seed."""
-        return self._cut(*self._locate(places, np.arange(len(self._records))), hashed(places))
+        return self._cut(*self._locate(places), hashed(places))
 
-    def _locate(self, places: np.ndarray, order: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        ends = np.cumsum(self._counts[order])
-        found = np.searchsorted(ends, places, side="right")
-        return order[found], places - ends[found] + self._counts[order[found]]
+    def _visited(self, seed: int, epoch: int, places: np.ndarray) -> np.ndarray:
+        """From places in an epoch's sequence to places in the plain pass."""
+        whole_visits = self.size // self._visit
+        if self._epoch != (seed, epoch):
+            self._epoch = seed, epoch
+            self._order = hashed(seed, epoch, np.arange(whole_visits)).argsort()
+            self._turn = int(hashed(seed, epoch)[0]) % self.size  # moves the visits' edges
+        visit, within = np.divmod(places, self._visit)
+        is_whole = visit < whole_visits
+        visit[is_whole] = self._order[visit[is_whole]]
+        return (visit * self._visit + within + self._turn) % self.size
+
+    def _locate(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From places in the plain pass to records, and samples within them."""
+        records = np.searchsorted(self._ends, places, side="right")
+        return records, places - self._ends[records] + self._counts[records]
 
     def _cut(self, records: np.ndarray, samples: np.ndarray, keys: np.ndarray) -> Arrays:
         by_record = np.argsort(records, kind="stable")

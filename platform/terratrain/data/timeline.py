@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from datetime import timedelta
 
 import numpy as np
@@ -10,11 +9,23 @@ import pandas as pd
 import xarray as xr
 from cftime import datetime as Date
 
-from terratrain.data.cadence import infer_cadence
+from terratrain.data.cadence import describe_length, infer_cadence
 from terratrain.errors import UserError
 
 MAX_HORIZON = 5000
 _MAX_STEPS_PER_GIVEN = 20
+_DAYS_IN = {
+    name: days
+    for names, days in {
+        "min minute": 1 / 1440,
+        "h hour": 1 / 24,
+        "d day": 1,
+        "w week": 7,
+        "m month": 365.25 / 12,
+        "y year": 365.25,
+    }.items()
+    for name in names.split()
+}
 
 Period = Sequence[int | str]
 
@@ -84,14 +95,14 @@ class Timeline:
         steps = 0
         if str(horizon).isdecimal():
             steps = int(horizon)
-        elif re.fullmatch(r"[\d.]+ ?[a-zA-Z]+", str(horizon)):
-            with suppress(ValueError, OverflowError):
-                duration = pd.Timedelta(horizon)
-                steps = max(round(duration / self.cadence.length), int(duration > timedelta(0)))
+        elif duration := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]+)", str(horizon), re.I):
+            count, unit = duration.groups()
+            days = float(count) * _DAYS_IN.get(unit.lower().removesuffix("s"), 0)
+            steps = round(days / (self.cadence.length / timedelta(days=1)))
         if not 1 <= steps <= MAX_HORIZON:
             raise UserError(
-                f"The horizon cannot be {horizon!r}. Give 1 to {MAX_HORIZON} steps, "
-                "or a duration such as 90D or 48h."
+                f"The horizon cannot be {horizon!r}. Give 1 to {MAX_HORIZON} steps of "
+                f"{describe_length(self.cadence.length)}, or a duration such as 48h, 90D, 6M or 1Y."
             )
         return steps
 
@@ -101,5 +112,5 @@ class Timeline:
         if self._time.dtype.kind == "M":
             dates = np.array([date.isoformat() for date in dates], dtype=self._time.dtype)
         attributes = {"standard_name": "time", "long_name": "valid time", "axis": "T"}
-        calendar = self._time.encoding.get("calendar", "standard")
+        calendar = self._time.encoding.get("calendar", self._time.dt.calendar)
         return xr.Variable("time", dates, attributes, encoding={"calendar": calendar})

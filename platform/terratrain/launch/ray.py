@@ -15,6 +15,7 @@ import psutil
 
 from terratrain.environment import home
 from terratrain.errors import UserError
+from terratrain.launch.signals import signals_held
 
 _OBJECT_STORE_BYTES = 200 * 2**20  # trials pass files, not objects
 
@@ -57,7 +58,7 @@ def ray_running(cpus: int, gpus: int) -> Iterator[None]:
             (private / "ray_bootstrap_config.yaml").write_text("{}")
             workers = {"env_vars": {"HOME": str(Path.home()), "TERRATRAIN_HOME": str(home())}}
             stack.callback(_shut_down, private)
-            with patch.dict(os.environ, HOME=str(private)):
+            with patch.dict(os.environ, HOME=str(private)), signals_held():
                 ray.init(
                     address="local",
                     num_cpus=cpus,
@@ -70,7 +71,8 @@ def ray_running(cpus: int, gpus: int) -> Iterator[None]:
                     **quiet,
                 )
         else:
-            ray.init(runtime_env={"env_vars": {"TERRATRAIN_HOME": str(home())}}, **quiet)
+            with signals_held():
+                ray.init(runtime_env={"env_vars": {"TERRATRAIN_HOME": str(home())}}, **quiet)
             stack.callback(ray.shutdown)
         yield
 

@@ -61,6 +61,7 @@ def run_spec(settings: Settings, shards: Shards) -> dict[str, Any]:
         task.settings.trainer.batch_size = stages[0].batch_size
     spec = {
         "config": dump(task.settings),
+        "about": task.describe(),
         "steps": task.settings.trainer.steps,
         "samples": sum(stage.steps * stage.batch_size for stage in stages),
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
@@ -122,9 +123,13 @@ def shards_to_resume(run: Run, settings: Settings) -> Shards:
     is_untouched &= _source_state(settings) in (None, run.spec["source_state"])
     own = Path(run.spec["shards"])
     shards = Shards(own) if is_untouched and is_complete(own) else prepare(settings)
+    check_same_data(run, shards)
+    return shards
+
+
+def check_same_data(run: Run, shards: Shards) -> None:
     if shards.fingerprint != run.spec["fingerprint"]:
         raise UserError(
             f"The data has changed since {run.run_id} began, so it cannot resume. Name the "
             "original with data.source=FILE, or start a new run from this one with init_from."
         )
-    return shards

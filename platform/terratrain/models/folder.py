@@ -126,14 +126,14 @@ class Model:
     def predict(
         self, data: xr.Dataset | str | Path, horizon: int | str | None = None
     ) -> xr.Dataset:
-        from terratrain.data.source import as_dataset
+        from terratrain.data.source import open_source
 
-        prediction = self.task.predict(as_dataset(data), horizon)
+        prediction = self.task.predict(open_source(data), horizon)
         return prediction.assign_attrs(
             source=f"terratrain {self.config['task']}, run {self.run_id}"
         )
 
-    def evaluate(self, source: str | Path) -> Report:
+    def evaluate(self, source: xr.Dataset | str | Path) -> Report:
         """Scores on a source, beside the baselines'."""
-        data = dataclasses.replace(self.task.settings.data, source=str(source), period=None)
+        data = dataclasses.replace(self.task.settings.data, source=source, period=None)
         return self.task.evaluate(map(self.task.unpack, self.task.test_records(data)))

@@ -9,8 +9,8 @@ from terratrain.environment import folder_in_home, home
 from terratrain.errors import RunError, UserError, unknown
 from terratrain.files import atomic, digest, locked, without_credentials
 from terratrain.tracking.forward import RUN_ID_TAG, forward_all, read_cursor
-from terratrain.tracking.run import Run
-from terratrain.tracking.store import as_default_store, connect, tracking_uri
+from terratrain.tracking.run import FINISHED, OUT_OF_TIME, Run
+from terratrain.tracking.store import as_default_store, connect, is_refusal, tracking_uri
 
 
 def run_with_model(run_id: str) -> Run:
@@ -34,7 +34,7 @@ def mlflow_errors() -> Iterator[None]:
         yield
     except MlflowException as error:
         cause = without_credentials(f"MLflow at {tracking_uri()}: {error.message[:300]}")
-        if error.error_code in ("INVALID_PARAMETER_VALUE", "RESOURCE_DOES_NOT_EXIST"):
+        if is_refusal(error):
             raise UserError(cause) from None
         raise RunError(f"{cause} Check MLFLOW_TRACKING_URI and the server.") from None
 
@@ -44,6 +44,11 @@ def register(run: Run, name: str, alias: str) -> dict[str, str]:
         raise UserError(f"A model's name cannot be {name!r}. Leave out / : @ # ? and %.")
     if not re.fullmatch(r"(?!(v\d+|latest)$)[\w-]+", alias, re.IGNORECASE | re.ASCII):
         raise UserError(f"The alias cannot be {alias!r}. Use a word such as champion.")
+    if run.status != FINISHED and run.message != OUT_OF_TIME:
+        raise UserError(
+            f"{run.run_id} is {run.status} at step {run.step} of {run.spec['steps']}. "
+            f"Finish it first: terratrain resume {run.run_id}"
+        )
     client = connect()
     from mlflow.exceptions import MlflowException
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable
+from contextlib import suppress
+from itertools import chain, count
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,10 +13,11 @@ import yaml
 
 from terratrain.config.overrides import flatten
 from terratrain.environment import home
+from terratrain.errors import UserError
 from terratrain.files import digest, locked, read_json, without_credentials, write_json
 from terratrain.tracking import journal
 from terratrain.tracking.run import RUNNING, Run
-from terratrain.tracking.store import is_embedded, tracking_uri
+from terratrain.tracking.store import is_embedded, is_refusal, tracking_uri
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -43,9 +46,21 @@ def forward_all(client: MlflowClient, runs: Iterable[Run], afresh: bool = False)
     behind = sorted(
         (run for run in runs if afresh or is_behind(run)), key=lambda run: run.spec["created"]
     )
+    refusals = []
     for run in behind:
-        with locked(_cursor_path(run).with_suffix(".lock")):
-            _Forwarder(client, run, {"offset": 0} if afresh else read_cursor(run)).send()
+        try:
+            with locked(_cursor_path(run).with_suffix(".lock")):
+                _Forwarder(client, run, {"offset": 0} if afresh else read_cursor(run)).send()
+        except Exception as error:
+            if not is_refusal(error):
+                raise
+            refusals.append(f"{run.run_id} ({str(error)[:200]})")  # and the others still go
+    if refusals:
+        raise UserError(
+            f"MLflow refused {', '.join(refusals[:3])}. If a run was deleted there, restore it, "
+            f"or delete its folder in {home() / 'runs'} too. If the store was reset, run: "
+            "terratrain sync --all"
+        )
     return len(behind)
 
 
@@ -142,7 +157,8 @@ class _Forwarder:
         }
         if spec.get("parent"):
             parent = run.sibling(spec["parent"])
-            forward_all(client, [parent])
+            with suppress(UserError):
+                forward_all(client, [parent])
             tags["mlflow.parentRunId"] = read_cursor(parent).get("run")
         self._tag({key: value for key, value in tags.items() if value is not None})
         settings = flatten({key: value for key, value in config.items() if key != "tags"})
@@ -156,10 +172,14 @@ class _Forwarder:
             dataset = Dataset(name, spec["fingerprint"], kind, json.dumps({field: source}))
             client.log_inputs(self.cursor["run"], [DatasetInput(dataset)])
 
-    def _experiment(self, name: str) -> str:
+    def _experiment(self, wanted: str) -> str:
         with locked(home() / "mlflow.lock"):
-            if experiment := self.client.get_experiment_by_name(name):
-                return experiment.experiment_id
+            # MLflow keeps a deleted experiment's name taken.
+            for name in chain([wanted], (f"{wanted} ({n})" for n in count(2))):
+                if not (experiment := self.client.get_experiment_by_name(name)):
+                    break
+                if experiment.lifecycle_stage == "active":
+                    return experiment.experiment_id
             location = str(home() / "artifacts") if is_embedded() else None
             kind = {"mlflow.experimentKind": "custom_model_development"}
             return self.client.create_experiment(name, location, kind)

@@ -39,12 +39,12 @@ def forwarding(*runs: Run) -> Iterator[None]:
         process.communicate(b"finish")
         if process.returncode:
             say(f"MLflow does not have all of this run yet (see {log}). Nothing is lost.")
-            say("Once MLflow is back, run: terratrain sync")
+            say("To try again, run: terratrain sync")
 
 
 def _follow(runs: list[Run]) -> bool:
     """Forward until standard input closes, and say whether everything was sent."""
-    os.nice(10)
+    os.nice(4)  # behind training, yet not starved on a busy machine
     client, pause, ending = None, 0, False
     while not ending:
         ending = bool(select.select([sys.stdin], [], [], pause)[0])

@@ -29,6 +29,14 @@ def tracking_uri() -> str:
     return f"sqlite:///{home() / 'mlflow.db'}"
 
 
+def is_refusal(error: Exception) -> bool:
+    """Whether MLflow answered no, as opposed to not answering."""
+    return getattr(error, "error_code", "") in (
+        "INVALID_PARAMETER_VALUE",
+        "RESOURCE_DOES_NOT_EXIST",
+    )
+
+
 def as_default_store() -> AbstractContextManager[object]:
     """MLflow resolves models:/ URIs in its default store, whatever the client's is."""
     return patch.dict(os.environ, MLFLOW_TRACKING_URI=tracking_uri())

@@ -59,10 +59,11 @@ class Descender:
     ) -> None:
         self.trainer, self.steps, self.feed, self.world = trainer, steps, feed, world
         self.peak_lr = trainer.lr or update.lr
-        self.zero = zero_stage(trainer)
         self.parameters = [p for p in update.network.parameters() if p.requires_grad]
-        is_double = self.parameters[0].dtype == torch.float64
-        dtype = torch.float32 if is_double else DTYPES[precision(trainer)]
+        # ZeRO's partitions and DeepSpeed's exchange are float32, so float64 goes round both.
+        self.is_double = self.parameters[0].dtype == torch.float64
+        self.zero = 0 if self.is_double else zero_stage(trainer)
+        dtype = torch.float32 if self.is_double else DTYPES[precision(trainer)]
         self.scaler = LossScaler(self.parameters) if dtype == torch.float16 else None
         if trainer.recompute:
             for block in repeated_blocks(update.network):
@@ -76,7 +77,8 @@ class Descender:
             optimizer=self.optimizer,
             config=self._config(),
         )
-        self.engine.enable_backward_allreduce = world.size > 1 or self.zero > 0
+        shares_gradients = world.size > 1 or self.zero > 0
+        self.engine.enable_backward_allreduce = shares_gradients and not self.is_double
 
     def _config(self) -> dict[str, Any]:
         # The default buckets would take gigabytes, whatever the size of the model.
@@ -117,6 +119,8 @@ class Descender:
             self.engine.backward(loss * scale)
             losses.append(loss.detach())
             if self.zero == 0 and self.engine.is_gradient_accumulation_boundary():
+                if self.is_double:
+                    self._average_gradients()
                 applied = self._clip()
             self.engine.step()
         # ZeRO skips a step whose gradient is not finite. Outside fp16 that is divergence.
@@ -124,6 +128,11 @@ class Descender:
         total = sum(losses[1:], losses[0])
         tolerated = self.scaler.update(applied) if self.scaler else applied
         return total if tolerated else total * torch.nan
+
+    def _average_gradients(self) -> None:
+        for parameter in self.parameters:
+            if parameter.grad is not None:
+                self.world.sum(parameter.grad).div_(self.world.size)
 
     def _clip(self) -> bool:
         """Stage 0's own clipping waits for the device, and does not notice an overflow."""

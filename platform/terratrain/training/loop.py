@@ -23,6 +23,7 @@ from terratrain.training.setup import DTYPES, precision, stages_of
 from terratrain.training.updaters import Updaters
 
 _BURST_SECONDS = 0.5  # within a burst, no step waits for the device
+_FLOPS_A_THREAD = 500_000_000  # with less work in a pass, one more thread only waits
 _SPEED_LOG_SECONDS = 10
 _CHECKPOINT_SECONDS = 300
 _VALIDATIONS, _VALIDATION_SHARE = 10, 0.25  # at most; the share is of the samples trained on
@@ -71,6 +72,10 @@ class StageLoop:
         self.validate_every = self.trainer.validate_every or self._affordable_interval()
         self.checkpoint_every = self.trainer.checkpoint_every or self.last
         self.updaters = Updaters(task, self.stage, Stream(task, shards, "train"), self.seed, world)
+        self.all_threads = torch.get_num_threads()
+        if self.updaters.flops and world.device.type == "cpu":
+            busy = self.updaters.flops * self.updaters.feed.micro_batch // _FLOPS_A_THREAD
+            torch.set_num_threads(min(max(busy, 1), self.all_threads))
         peak = peak_flops(world.device, DTYPES[precision(self.trainer)])
         self.meter = Meter(self.stage.batch_size, self.updaters.flops, peak, world)
         self.speed_logged_at = time.monotonic()
@@ -163,6 +168,7 @@ class StageLoop:
             self.run.log("stage", setup={self.prefix + k: v for k, v in setup.items()})
 
     def close(self) -> None:
+        torch.set_num_threads(self.all_threads)
         self.updaters.close()
 
 

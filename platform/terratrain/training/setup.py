@@ -74,10 +74,10 @@ def check_setup(task: Task) -> None:
     for stage in stages_of(task):
         for update in stage.updates:
             if isinstance(update, Descend | Solve):
-                _check_update(update, trainer, zero)
+                _check_update(update, trainer)
 
 
-def _check_update(update: Descend | Solve, trainer: TrainerSettings, zero: int) -> None:
+def _check_update(update: Descend | Solve, trainer: TrainerSettings) -> None:
     dtypes = {p.dtype for p in update.network.parameters() if p.requires_grad}
     if not dtypes:
         raise UserError(f"Every parameter behind {update.name!r} is frozen. Shorten `freeze`.")
@@ -91,10 +91,12 @@ def _check_update(update: Descend | Solve, trainer: TrainerSettings, zero: int) 
             "A network's weights must be all float32 or all float64. Store complex weights as "
             "real pairs, and get lower precision from trainer.precision."
         )
-    elif dtypes == {torch.float64} and (zero == 3 or trainer.precision in ("bf16", "fp16")):
+    elif dtypes == {torch.float64} and (
+        trainer.zero not in ("auto", 0) or trainer.offload or trainer.precision in ("bf16", "fp16")
+    ):
         raise UserError(
-            "A float64 network trains at ZeRO 0 to 2, in its own precision. "
-            "Lower trainer.zero, or drop trainer.precision."
+            "A float64 network trains at ZeRO 0, since the other stages round to float32. "
+            "Drop trainer.zero, trainer.offload and trainer.precision."
         )
     if trainer.recompute and not repeated_blocks(update.network):
         raise UserError(

@@ -43,9 +43,10 @@ def held_out_steps(cube: Cube, share: float) -> int:
 def plan(data: VegetationData) -> Plan:
     dataset = open_source(data.source)
     cube = Cube(dataset, choose_variables(dataset, data), data.period)
-    timeline, lat_lon = cube.timeline, cube.positions()
+    timeline, tiles, level = cube.timeline, cube.tiles(), data.hexagon_level
     train_steps = timeline.length - held_out_steps(cube, data.validation_share)
-    level = hexagon_level(*lat_lon) if data.hexagon_level is None else data.hexagon_level
+    if level is None and not cube.is_one_block:
+        level = hexagon_level(*cube.positions())
     # Rain is too skewed to standardise as it is. A target stays linear, so that its mean is right.
     logged = [
         index > 0
@@ -63,11 +64,10 @@ def plan(data: VegetationData) -> Plan:
         "first": dates[0].isoformat(),
         "first_held_out": dates[train_steps].isoformat(),
         "last": dates[-1].isoformat(),
-        "hexagon_level": level,
         "synthetic": "synthetic" in dataset.attrs,
     }
     seasons = season_table(cube)
-    pieces = [partial(records, cube, t, seasons, train_steps, level, logged) for t in cube.tiles()]
+    pieces = [partial(records, cube, t, seasons, train_steps, level, logged) for t in tiles]
     return Plan(pieces, facts, partial(_split, data.validation_share, cube.variables[0]))
 
 
@@ -86,16 +86,27 @@ def season_table(cube: Cube, ahead: int = 0) -> np.ndarray:
 
 
 def records(
-    cube: Cube, tile: Tile, seasons: np.ndarray, train_steps: int, level: int, logged: list[bool]
+    cube: Cube,
+    tile: Tile,
+    seasons: np.ndarray,
+    train_steps: int,
+    level: int | None,
+    logged: list[bool],
 ) -> Iterator[Record]:
+    """Without a `level`, the tile is the whole cube, and its cells with data decide it."""
     lat, lon = cube.positions(tile)
     placed = np.flatnonzero(np.isfinite(lat) & np.isfinite(lon))
     hexagon = np.zeros(len(lat), np.uint64)
-    hexagon[placed] = hexagons(lat[placed], lon[placed], level)
+    if level is not None:
+        hexagon[placed] = hexagons(lat[placed], lon[placed], level)
     size = int(np.clip(_RECORD_BYTES // (4 * len(seasons) * len(logged)), 1, _RECORD_CELLS))
     year = max(1, round(cube.timeline.cadence.steps_a_year))
     for cells, values in cube.read(tile, placed[np.argsort(hexagon[placed], kind="stable")]):
         observed = np.flatnonzero(~np.isnan(values[..., 0]).all(axis=1))
+        if level is None:
+            points = lat[cells[observed]], lon[cells[observed]]
+            hexagon[cells[observed]] = hexagons(*points, hexagon_level(*points))
+            observed = observed[np.argsort(hexagon[cells[observed]], kind="stable")]
         edges = np.flatnonzero(np.diff(hexagon[cells[observed]])) + 1
         for members in np.split(observed, edges) if len(observed) else ():
             for rows in np.array_split(members, -(-len(members) // size)):

@@ -68,6 +68,14 @@ class Vegetation(Task):
         self.scales = Scales(facts)
         self.forecaster = Forecaster(settings.model, self.context, self.scales)
 
+    def describe(self) -> str:
+        target, *drivers = self.facts["variables"]
+        return (
+            f"Target: {target}. Drivers: {', '.join(drivers) or 'none'}. Training on "
+            f"{self.facts['rows']['train']:,} cells, and validating on "
+            f"{self.facts['rows']['validation']:,} from {self.facts['first_held_out'][:10]} on."
+        )
+
     @classmethod
     def plan(cls, data: VegetationData) -> Plan:
         return cube_data.plan(data)

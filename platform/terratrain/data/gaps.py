@@ -1,0 +1,32 @@
+"""The gaps that xarray leaves in: values outside `valid_range`, and ones never written."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
+
+# What netCDF stores where nothing was written, if the variable declares no fill value.
+_UNWRITTEN_INTEGERS = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
+_UNWRITTEN_FLOAT = 9.9e36
+
+
+def is_valid(values: Any, variable: xr.Variable) -> Any:
+    """Which decoded values of a variable are data. They may be a numpy or an xarray object."""
+    attributes, encoding = variable.attrs, variable.encoding
+    stored = np.dtype(encoding.get("dtype", variable.dtype))
+    scale, offset = float(encoding.get("scale_factor", 1)), float(encoding.get("add_offset", 0))
+    valid = abs(values) < np.float32(_UNWRITTEN_FLOAT)
+    unwritten = _UNWRITTEN_INTEGERS.get(stored.str[1:])
+    if unwritten and "dtype" in encoding and not {"_FillValue", "missing_value"} & set(encoding):
+        valid &= abs((values - offset) / scale - unwritten) > 0.5
+    limits = attributes.get("valid_range", [attributes.get(name) for name in RANGE_ATTRIBUTES[1:]])
+    if np.shape(limits) != (2,) or "_Unsigned" in encoding:
+        return valid
+    for sign, limit in zip((-1, 1), limits, strict=True):
+        if np.asarray(limit).dtype.kind in "iu" and stored.kind in "iu":
+            valid &= sign * ((values - offset) / scale - limit) < 0.5  # a limit of packed values
+        elif np.asarray(limit).dtype.kind in "iuf":
+            valid &= sign * (values - float(limit)) <= 1e-6 * abs(float(limit))
+    return valid
