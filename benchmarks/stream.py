@@ -20,7 +20,7 @@ from terratrain.data import stream as stream_module
 from terratrain.data.stream import Stream
 from terratrain.models.build import build_task
 
-CONTEXT, BATCH, WINDOWS, REPEATS = 96, 64, 65_536, 5
+CONTEXT, BATCH, WINDOWS, REPEATS = 96, 64, 65_536, 3
 
 
 def write_windows(source, folder):
@@ -43,7 +43,7 @@ def ours(task, shards, cache_bytes):
     """From an empty cache, so that reading and unpacking count."""
     stream_module.CACHE_BYTES = cache_bytes
     stream, lanes = Stream(task, shards, "train"), np.arange(BATCH)
-    pages = np.arange(WINDOWS // BATCH).reshape(-1, 64)
+    pages = np.arange(WINDOWS // BATCH).reshape(-1, 128)
     return sum(stream.shuffled(0, BATCH, steps, lanes)["weight"].size for steps in pages)
 
 
@@ -57,7 +57,7 @@ if __name__ == "__main__":
         readers = {
             "stock WebDataset": lambda: stock(tars),
             "terratrain": lambda: ours(task, shards, default_cache),
-            "terratrain, with no cache": lambda: ours(task, shards, 0),
+            "terratrain, data 10 times its cache": lambda: ours(task, shards, 30 * 2**20),
         }
         rates = {name: [] for name in readers}
         for _ in range(REPEATS):

@@ -32,8 +32,8 @@ def test_normals_are_means_of_earlier_years():
     by_month = pd.Series(values[0, :, 0]).groupby(steps % 12)
     expected = by_month.transform(lambda month: month.shift().expanding().mean())
     series = with_normals(values, np.stack([steps // 12, steps % 12], axis=1))[0, ..., 0]
-    np.testing.assert_allclose(series[:, NORMAL], expected.fillna(0), atol=1e-6)
-    np.testing.assert_array_equal(series[:, DOUBT] == 1, expected.isna())
+    np.testing.assert_allclose(series[NORMAL], expected.fillna(0), atol=1e-6)
+    np.testing.assert_array_equal(series[DOUBT] == 1, expected.isna())
 
 
 def test_held_out_places_and_years_never_reach_training(small, data):
@@ -72,7 +72,7 @@ def test_a_forecast_never_sees_the_value_that_it_predicts(small):
     task, batch_at = task_and_batches(trained("vegetation", *small))
     batch = batch_at(0)
     changed = batch["series"].clone()
-    changed[:, 20:, 0] = 5
+    changed[:, 0, 20:] = 5
     before, after = (task.forecaster(s, batch["season"]) for s in (batch["series"], changed))
     assert torch.equal(before[:, :20], after[:, :20]) and not torch.equal(
         before[:, 20], after[:, 20]
@@ -143,6 +143,16 @@ def test_hexagons_suit_the_cells_that_have_data(small, data):
     assert padded.fingerprint == tight.fingerprint
     predict_to_file(trained("vegetation", *small).model_uri, "wide.zarr", Path("out.zarr"))
     assert xr.load_dataset("out.zarr").ndvi.notnull().sum() == 12 * 6 * 8
+
+
+def test_a_large_validation_split_is_thinned_and_training_gains_nothing(small):
+    whole = terratrain.prepare("vegetation", [*small, "data.validation_share=0.5"])
+    thin = terratrain.prepare(
+        "vegetation", [*small, "data.validation_share=0.5", "data.validation_cells=8"]
+    )
+    assert set(thin.splits["validation"]) < set(whole.splits["validation"])
+    assert 5 <= thin.facts["rows"]["validation"] <= 11 and whole.facts["rows"]["validation"] >= 22
+    np.testing.assert_array_equal(thin.splits["train"], whole.splits["train"])
 
 
 def test_a_single_site_validates_on_its_last_years(small, data):

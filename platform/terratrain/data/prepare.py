@@ -2,6 +2,7 @@
 
 import dataclasses
 import inspect
+import math
 import os
 import threading
 import time
@@ -133,8 +134,11 @@ def _manifest(settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
         splits[split] = [n for n, entry in enumerate(entries) if entry["group"] in members]
     if not splits.get("train"):
         raise UserError("The source holds nothing to train on. Check data.source and data.period.")
+    if plan.validation_rows and "validation" in splits:
+        held_out = sum(entries[number]["rows"] for number in splits["validation"])
+        splits["validation"] = splits["validation"][:: math.ceil(held_out / plan.validation_rows)]
     facts = plan.facts | {
-        "rows": {split: sum(rows[name] for name in names) for split, names in groups.items()},
+        "rows": {split: sum(entries[n]["rows"] for n in ns) for split, ns in splits.items()},
         "sums": {split: _total([entries[n]["sums"] for n in ns]) for split, ns in splits.items()},
     }
     records = {column: [entry[column] for entry in entries] for column in _COLUMNS}

@@ -26,7 +26,7 @@ class SampleRandom:
 
     def uniform(self, *shape: int) -> np.ndarray:
         first, self._drawn = self._drawn, self._drawn + math.prod(shape)
-        bits = hashed(self._keys, np.arange(first, self._drawn))
+        bits = hashed(self._keys + np.arange(first, self._drawn, dtype=np.uint64))
         return ((bits >> np.uint64(11)) * 2.0**-53).reshape(-1, *shape)
 
     def integers(self, below: int, *shape: int) -> np.ndarray:

@@ -27,3 +27,5 @@ class Plan:
     facts: dict[str, Any] = field(default_factory=dict)  # JSON; travels with shards and models
     # From rows by group to groups by split. By default, `split.hold_out`.
     split: Callable[[Mapping[str, int]], Splits] | None = None
+    # Beyond this, validation takes evenly spread records, and the other held-out ones go unused.
+    validation_rows: int | None = None

@@ -12,6 +12,7 @@ from collections import OrderedDict
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from terratrain.data.random import SampleRandom, hashed
 from terratrain.data.records import Arrays
@@ -103,4 +104,5 @@ class Stream:
 
 
 def size_of(arrays: Arrays) -> int:
-    return sum(array.nbytes for array in arrays.values())
+    """In bytes. A view that repeats memory, as sliding windows do, counts it once."""
+    return sum(high - low for low, high in set(map(byte_bounds, arrays.values())))

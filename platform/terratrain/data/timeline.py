@@ -113,4 +113,5 @@ class Timeline:
             dates = np.array([date.isoformat() for date in dates], dtype=self._time.dtype)
         attributes = {"standard_name": "time", "long_name": "valid time", "axis": "T"}
         calendar = self._time.encoding.get("calendar", self._time.dt.calendar)
-        return xr.Variable("time", dates, attributes, encoding={"calendar": calendar})
+        encoding = {"calendar": calendar, "dtype": "float64", "_FillValue": None}  # CF has no int64
+        return xr.Variable("time", dates, attributes, encoding)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from terratrain.data.records import Arrays
-from terratrain.data.stream import Stream, size_of
+from terratrain.data.stream import Stream
 from terratrain.task import Batch
 from terratrain.training.backend import World
 
@@ -62,7 +62,7 @@ class Feed:
         totals = self._world.sum(weights.sum(1, keepdim=True, dtype=torch.float64))
         self._page["weight"] = (weights / totals.clamp(min=1e-30)).float()
         self._steps = range(step, step + len(weights))
-        fitting = _PAGE_BYTES * len(weights) // size_of(page)  # type: ignore[arg-type]
+        fitting = _PAGE_BYTES * len(weights) // sum(tensor.nbytes for tensor in page.values())
         count = max(1, min(fitting, _PAGE_STEPS, 8 * len(weights)))
         self._next = self._cutter.submit(self._cut, self._steps.stop, count)
 

@@ -12,7 +12,7 @@ def _carried_forward(values: np.ndarray) -> np.ndarray:
 
 def one_step_baselines(series: np.ndarray, first_scored: int) -> dict[str, np.ndarray]:
     """Forecasts of the target's steps from `first_scored` on. NaN where there is no past."""
-    value, normal, doubt = (series[:, :, part, 0] for part in (VALUE, NORMAL, DOUBT))
+    value, normal, doubt = (series[:, part, :, 0] for part in (VALUE, NORMAL, DOUBT))
     persistence = _carried_forward(value)[:, first_scored - 1 : -1]
     normal = np.where(doubt < 1, normal, np.nan)
     anomaly = np.nan_to_num(value - normal)

@@ -68,7 +68,8 @@ def plan(data: VegetationData) -> Plan:
     }
     seasons = season_table(cube)
     pieces = [partial(records, cube, t, seasons, train_steps, level, logged) for t in tiles]
-    return Plan(pieces, facts, partial(_split, data.validation_share, cube.variables[0]))
+    split = partial(_split, data.validation_share, cube.variables[0])
+    return Plan(pieces, facts, split, data.validation_cells)
 
 
 def _split(share: float, target: str, rows_by_hexagon: Mapping[str, int]) -> Splits:
@@ -123,9 +124,9 @@ def records(
 
 
 def transform(values: np.ndarray, logged: list[bool]) -> np.ndarray:
-    if any(logged):
-        values = values.copy()
-        values[..., logged] = np.log1p(values[..., logged].clip(min=0))
+    values = values.copy() if any(logged) else values
+    for variable in np.flatnonzero(logged):
+        values[..., variable] = np.log1p(np.maximum(values[..., variable], 0))
     return values
 
 

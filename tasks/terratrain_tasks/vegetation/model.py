@@ -11,7 +11,7 @@ from terratrain_tasks.vegetation.settings import VegetationModel
 
 
 class Forecaster(nn.Module):
-    """Takes windows series[cell, step, 3, variable] and season[cell, step, 2].
+    """Takes windows series[cell, 3, step, variable] and season[cell, step, 2].
 
     A window of n + 1 steps gives n forecasts. Of the step to come, a forecast uses the normal
     and the season, which are known beforehand, and never the value.
@@ -40,13 +40,13 @@ class Forecaster(nn.Module):
 
     def features(self, series: Tensor, season: Tensor) -> tuple[Tensor, Tensor]:
         """The network's input, and the forecast that it corrects."""
-        now, coming = series[:, :-1], series[:, 1:]
-        observed = ~now[:, :, VALUE].isnan()
-        value = torch.where(observed, now[:, :, VALUE], now[:, :, NORMAL])
-        normal = torch.where(now[:, :, DOUBT] < 1, now[:, :, NORMAL], value)
-        base = torch.where(coming[:, :, DOUBT] < 1, coming[:, :, NORMAL], value)
+        now, coming = series[:, :, :-1], series[:, :, 1:]
+        observed = ~now[:, VALUE].isnan()
+        value = torch.where(observed, now[:, VALUE], now[:, NORMAL])
+        normal = torch.where(now[:, DOUBT] < 1, now[:, NORMAL], value)
+        base = torch.where(coming[:, DOUBT] < 1, coming[:, NORMAL], value)
         anomaly, rise = (value - normal) / self.anomaly_scale, (base - normal) / self.anomaly_scale
-        parts = [value, anomaly, base, rise, ~observed, coming[:, :, DOUBT], season[:, 1:]]
+        parts = [value, anomaly, base, rise, ~observed, coming[:, DOUBT], season[:, 1:]]
         return torch.cat(parts, dim=-1), base
 
     def forward(self, series: Tensor, season: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Forecaster(nn.Module):
         It goes in stretches, each with a history that leaves it room in the position table.
         Their length is fixed, so a forecast does not depend on how far ahead one asks.
         """
-        series, end = series.clone(), series.shape[1]
+        series, end = series.clone(), series.shape[2]
         stretch = max(1, self.context // 4)
         for first in range(end - horizon, end, stretch):
             start = first - (self.context - stretch + 1)
@@ -68,10 +68,10 @@ class Forecaster(nn.Module):
             )
             for step in range(first, min(first + stretch, end)):
                 window = slice(step - 1 if memory and step > first else start, step + 1)
-                features, base = self.features(series[:, window], season[:, window])
+                features, base = self.features(series[:, :, window], season[:, window])
                 output = self.network(features, memory) if memory else self.network(features)
-                series[:, step, VALUE] = base[:, -1] + output[:, -1] * self.anomaly_scale
-        return series[:, -horizon:, VALUE]
+                series[:, VALUE, step] = base[:, -1] + output[:, -1] * self.anomaly_scale
+        return series[:, VALUE, -horizon:]
 
 
 @torch.no_grad()

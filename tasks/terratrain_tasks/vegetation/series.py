@@ -35,7 +35,9 @@ class Scales:
         self.floor = 0.0 if sums["negatives"][0] == 0 else -np.inf
 
     def standardize(self, values: np.ndarray) -> np.ndarray:
-        mean, spread = self.mean.astype(np.float32), self.spread.astype(np.float32)
+        # Repeated along time, since numpy broadcasts slowly over so short a last axis.
+        steps = (values.shape[1], 1)
+        mean, spread = (np.tile(v.astype(np.float32), steps) for v in (self.mean, self.spread))
         return (transform(values, self.logged) - mean) / spread
 
     def in_target_units(self, standardized: np.ndarray) -> np.ndarray:
@@ -43,25 +45,31 @@ class Scales:
 
 
 def with_normals(values: np.ndarray, seasons: np.ndarray) -> np.ndarray:
-    """[cell, step, variable] to [cell, step, (VALUE, NORMAL, DOUBT), variable].
+    """[cell, step, variable] to [cell, (VALUE, NORMAL, DOUBT), step, variable].
 
     The normal is the mean of the same season in earlier years, so it holds nothing from the
     future. Its doubt is 1 / (1 + years), and so 1 where there is no normal yet.
     """
     year, slot = seasons[:, :2].astype(int).T
-    slots = slot.max() + 1
-    observed = ~np.isnan(values)
-    series = np.empty((*values.shape[:2], 3, values.shape[2]), np.float32)
-    series[:, :, VALUE] = values
-    known = np.where(observed, values, 0)
-    total, count = np.zeros((2, len(values), slots, values.shape[2]), np.float32)
-    for steps in np.split(np.arange(len(year)), np.flatnonzero(np.diff(year)) + 1):
-        span, here = slice(steps[0], steps[-1] + 1), slice(slot[steps[0]], slot[steps[-1]] + 1)
-        series[:, span, NORMAL] = total[:, here] / np.maximum(count[:, here], 1)
-        series[:, span, DOUBT] = 1 / (1 + count[:, here])
-        total[:, here] += known[:, span]
-        count[:, here] += observed[:, span]
-    return series
+    per_year = slot.max() + 1
+    # On a full calendar, with the years first, each running sum is one contiguous addition.
+    calendar = np.full(
+        (len(values), (year[-1] + 1) * per_year, values.shape[2]), np.nan, np.float32
+    )
+    places = year * per_year + slot
+    if places[-1] - places[0] == len(places) - 1:
+        places = slice(places[0], places[-1] + 1)
+    calendar[:, places] = values
+    by_year = np.ascontiguousarray(calendar.reshape(len(values), year[-1] + 1, -1).swapaxes(0, 1))
+    missing = np.isnan(by_year)
+    by_year[missing] = 0
+    total, count = np.zeros((2, *by_year.shape), np.float32)
+    for this in range(1, len(by_year)):
+        np.add(total[this - 1], by_year[this - 1], out=total[this])
+        np.add(count[this - 1], ~missing[this - 1], out=count[this])
+    parts = (total / np.maximum(count, 1), 1 / (1 + count))
+    normal, doubt = (part.swapaxes(0, 1).reshape(calendar.shape)[:, places] for part in parts)
+    return np.stack([values, normal, doubt], axis=1)
 
 
 def season_angles(seasons: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from terratrain.config.settings import DataSettings, ModelSettings, Settings
 @dataclass
 class VegetationData(DataSettings):
     hexagon_level: Annotated[int, Field(ge=0, le=15)] | None = None  # by default to suit the extent
+    validation_cells: PositiveInt = 4096  # about the most that are scored
 
 
 @dataclass

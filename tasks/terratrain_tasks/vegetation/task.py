@@ -86,9 +86,13 @@ class Vegetation(Task):
         return rows * -(-(self.facts["steps"] - self.facts["train_steps"]) // self.stride)
 
     def unpack(self, record: Arrays) -> Arrays:
+        series = with_normals(self.scales.standardize(record["values"]), record["seasons"])
+        season, length = season_angles(record["seasons"]), self.context + 1
+        # The windows are views, [cell, start, ...] and [start, ...], and take no memory.
         return {
-            "series": with_normals(self.scales.standardize(record["values"]), record["seasons"]),
-            "season": season_angles(record["seasons"]),
+            "series": series,
+            "series_windows": sliding_window_view(series, length, 2).transpose(0, 2, 1, 4, 3),
+            "season_windows": sliding_window_view(season, length, 0).transpose(0, 2, 1),
             "first_scored": record["first_scored"],
         }
 
@@ -100,7 +104,7 @@ class Vegetation(Task):
         return self._windows(record, samples % len(record["series"]), starts, True)
 
     def _scoring_windows(self, record: Arrays, samples: np.ndarray) -> Arrays:
-        cells, steps = record["series"].shape[:2]
+        cells, _, steps, _ = record["series"].shape
         from_the_end, cell = np.divmod(samples, cells)
         starts = steps - 1 - self.context - from_the_end * self.stride
         targets = starts[:, None] + np.arange(1, self.context + 1)
@@ -110,23 +114,19 @@ class Vegetation(Task):
     def _windows(
         self, record: Arrays, cells: np.ndarray, starts: np.ndarray, scored: Any
     ) -> Arrays:
-        def windows(array: np.ndarray, axis: int) -> np.ndarray:
-            view = sliding_window_view(array, self.context + 1, axis)
-            return view.transpose(*range(axis + 1), -1, *range(axis + 1, array.ndim))
-
-        series = windows(record["series"], 1)[cells, starts]
-        scored = scored & ~np.isnan(series[:, 1:, VALUE])
+        series = record["series_windows"][cells, starts]
+        scored = scored & ~np.isnan(series[:, VALUE, 1:])
         return {
             "series": series,
-            "season": windows(record["season"], 0)[starts],
+            "season": record["season_windows"][starts],
             "scored": scored,
-            "weight": scored.sum(axis=(1, 2)),
+            "weight": scored.reshape(len(cells), -1).sum(axis=1),
         }
 
     def loss(self, batch: Batch) -> Tensor:
         """Next-step squared error of all variables, in units of their anomalies' variance."""
         forecast = self.forecaster(batch["series"], batch["season"])
-        truth = batch["series"][:, 1:, VALUE].nan_to_num()
+        truth = batch["series"][:, VALUE, 1:].nan_to_num()
         errors = (forecast - truth) / self.forecaster.anomaly_scale * batch["scored"]
         return errors.square().sum(dim=(1, 2)) / batch["scored"].sum(dim=(1, 2)).clamp(min=1)
 
@@ -164,7 +164,7 @@ class Vegetation(Task):
         for record in records:
             first = int(record["first_scored"])
             standardized = {
-                "observed": record["series"][:, first:, VALUE, 0],
+                "observed": record["series"][:, VALUE, first:, 0],
                 "model": self._one_step_forecasts(record),
                 **one_step_baselines(record["series"], first),
             }
@@ -188,7 +188,7 @@ class Vegetation(Task):
         return Report(metrics, {"scores": plots.scores(rmse, example, self.facts)})
 
     def _one_step_forecasts(self, record: Arrays) -> np.ndarray:
-        cells, steps = record["series"].shape[:2]
+        cells, _, steps, _ = record["series"].shape
         held_out = steps - int(record["first_scored"])
         parts = []
         for window in reversed(range(-(-held_out // self.stride))):
@@ -251,7 +251,7 @@ class Vegetation(Task):
         padded = np.pad(values, [(0, 0), (0, steps), (0, 0)], constant_values=np.nan)
         recent = slice(-self.context - steps, None)
         series, season = self._tensors(
-            with_normals(self.scales.standardize(padded), seasons)[:, recent],
+            with_normals(self.scales.standardize(padded), seasons)[:, :, recent],
             season_angles(seasons)[recent],
         )
         forecast = self.forecaster.roll_out(series, season.expand(len(series), -1, -1), steps)
