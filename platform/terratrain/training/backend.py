@@ -15,6 +15,12 @@ import torch.distributed as dist
 
 from terratrain.environment import confine_caches
 
+_NOT_THE_USERS_CONCERN = (
+    r"`torch\.(distributed|jit)\.\w+` is deprecated",  # DeepSpeed's calls
+    r"barrier\(\): using the device under current context",  # which we have set
+    "TensorFloat32 tensor cores",  # fp32 was asked for, and is meant
+)
+
 
 @dataclass(frozen=True)
 class World:
@@ -52,11 +58,10 @@ class World:
 def join_local_world(rank: int = 0, size: int = 1, meeting_file: Path | None = None) -> World:
     """Join this machine's workers: NCCL on GPUs, gloo on CPUs, listening on loopback only."""
     device = torch.device("cuda", rank) if torch.cuda.is_available() else torch.device("cpu")
+    os.environ["LOCAL_RANK"] = str(rank)  # DeepSpeed reads it for each engine
     if not dist.is_initialized():
         loopback = "lo0" if sys.platform == "darwin" else "lo"
-        os.environ.update(
-            GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback, LOCAL_RANK=str(rank)
-        )
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
         if device.type == "cuda":
             torch.cuda.set_device(device)
         # Not torch's TCP store, which listens on every interface.
@@ -73,8 +78,8 @@ def import_deepspeed() -> ModuleType:
     os.environ.setdefault("DS_ACCELERATOR", "cuda" if torch.cuda.is_available() else "cpu")
     logging.getLogger("DeepSpeed").addFilter(lambda record: record.levelno >= logging.ERROR)
     warnings.filterwarnings("ignore", module="deepspeed")
-    # DeepSpeed calls what torch has deprecated, and nothing is left for a user to do about it.
-    warnings.filterwarnings("ignore", r"`torch\.(distributed|jit)\.\w+` is deprecated")
+    for message in _NOT_THE_USERS_CONCERN:
+        warnings.filterwarnings("ignore", message)
     import deepspeed
 
     # Otherwise the first start on a CPU compiles C++ for most of a minute.
