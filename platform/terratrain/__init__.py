@@ -3,10 +3,11 @@
 from importlib import import_module
 from typing import Any
 
-from terratrain.environment import disable_telemetry
+from terratrain.environment import disable_telemetry, limit_spinning
 from terratrain.errors import RunError, UserError
 
 disable_telemetry()
+limit_spinning()
 
 # Imported on first use: torch, Ray and MLflow each take seconds.
 _API = {

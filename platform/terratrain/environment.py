@@ -1,4 +1,4 @@
-"""Defaults that keep the libraries off the network and out of the user's home directory."""
+"""Defaults that keep the libraries off the network, out of `~`, and fair to other jobs."""
 
 import os
 from pathlib import Path
@@ -25,6 +25,12 @@ def disable_telemetry() -> None:
     """Must run before Ray or MLflow is imported. Child processes inherit it."""
     for name, value in _NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
+
+
+def limit_spinning() -> None:
+    """Must run before torch is imported. Its idle threads otherwise spin for milliseconds, which
+    makes a small model many times slower when another job shares the cores."""
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
 
 
 def home() -> Path:
