@@ -80,6 +80,8 @@ class Line(OnPoints):
             mlp(3, 7, 5, 7, 5), nn.Dropout(settings.model.dropout), mlp(5, 1)
         )
         self.network.to(self.dtype)
+        if settings.model.fault == "complex":
+            self.network.phase = nn.Parameter(torch.ones(1, dtype=torch.complex64))
         self.calls = 0
 
     def loss(self, batch):

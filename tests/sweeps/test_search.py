@@ -2,13 +2,15 @@ import json
 import os
 import signal
 import statistics
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 import xarray as xr
 
 import terratrain
-from helpers import cli, cli_json, leftovers, same_weights, start, trained, wait_until
+from helpers import COMMAND, cli, cli_json, leftovers, same_weights, start, trained, wait_until
 from terratrain.tracking import journal
 from terratrain.tracking.run import Run
 from terratrain_sweeps.search import Search
@@ -179,3 +181,27 @@ def test_a_mistyped_metric_stops_early_and_changed_data_does_not_resume(cube):
     os.replace("c.nc", "b.nc")  # noqa: PTH105
     with pytest.raises(terratrain.UserError, match="data has changed"):
         terratrain.resume(sweep.run_id)
+
+
+@pytest.mark.slow
+def test_only_the_cores_of_the_allocation_count():
+    def one_core():
+        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+
+    settings = ["task=line", "sweep.grid.seed=[1]", "trainer.workers=2"]
+    assert "only 1 cores" in cli("sweep", "search", *settings, code=2, preexec_fn=one_core).stderr
+
+
+@pytest.mark.slow
+def test_a_sweep_joins_the_cluster_at_ray_address_and_leaves_it_running():
+    script = f"""
+import os, subprocess
+from terratrain.launch.ray import ray_running
+with ray_running(cpus=2, gpus=0):
+    import ray
+    there = os.environ | {{"RAY_ADDRESS": ray.get_runtime_context().gcs_address}}
+    subprocess.run({[*COMMAND, *SEARCH, "sweep.grid.seed=[1,2]"]}, env=there, check=True)
+    assert len(ray._private.state.jobs()) == 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True, timeout=300)
+    assert [run.refresh().status for run in Run.all()] == ["FINISHED"] * 3

@@ -130,6 +130,7 @@ def test_own_deepspeed_file_is_merged(tmp_path):
         (["trainer.zero=1", "model.double=true"], "float64"),
         (["trainer.precision=bf16", "model.double=true"], "float64"),
         (["trainer.zero=3", "trainer.compile=true"], "cannot be compiled"),
+        (["model.fault=complex"], "real pairs"),
         (["trainer.recompute=true"], "ModuleList"),
         (["trainer.workers=5000"], "Lower trainer.workers"),
         (["freeze=[network]"], "frozen"),

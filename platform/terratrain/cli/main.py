@@ -53,7 +53,7 @@ def tasks() -> Any:
 def inspect(file: str, variable: str | None) -> Any:
     """Show how a file is understood.
 
-    Example: terratrain inspect cube.nc --variable ndvi
+    Example: terratrain inspect cube.nc --variable temperature
     """
     return terratrain.inspect(file, variable)
 
@@ -66,7 +66,7 @@ def inspect(file: str, variable: str | None) -> Any:
 def synth(task: str, output: Path, overrides: list[str]) -> Any:
     """Write synthetic data in the layout of a task's real data.
 
-    Example: terratrain synth vegetation -o cube.nc years=10
+    Example: terratrain synth TASK -o cube.nc seed=1
     """
     from terratrain.plugins import task_class
 
@@ -81,7 +81,7 @@ def synth(task: str, output: Path, overrides: list[str]) -> Any:
 def prepare(task: str, overrides: list[str]) -> Any:
     """Write a task's shards ahead of time. Training does it when needed.
 
-    Example: terratrain prepare vegetation data.source=cube.zarr
+    Example: terratrain prepare TASK data.source=cube.zarr
     """
     shards = terratrain.prepare(task, overrides)
     return {
@@ -97,9 +97,9 @@ def prepare(task: str, overrides: list[str]) -> Any:
 @_settings
 @command_output
 def train(task: str, overrides: list[str]) -> Any:
-    """Train one model.
+    """Train one model. `terratrain tasks` lists the tasks.
 
-    Example: terratrain train vegetation data.source=cube.nc data.target=ndvi
+    Example: terratrain train TASK data.source=cube.nc trainer.workers=2
     """
     return terratrain.train(task, overrides)
 
@@ -124,7 +124,7 @@ def resume(run_id: str, overrides: list[str]) -> Any:
 def sweep(name: str, overrides: list[str], dry_run: bool) -> Any:
     """Train many models with Ray Tune, and say which is best.
 
-    Example: terratrain sweep gpt_scaling data.source=cube.nc
+    Example: terratrain sweep NAME task=TASK data.source=cube.nc sweep.grid.seed=[1,2,3]
     """
     return terratrain.sweep(name, overrides, dry_run)
 
@@ -172,7 +172,7 @@ def doctor() -> Any:
 def register(run_id: str, name: str, alias: str) -> Any:
     """Put a run's model, or a sweep's best, in the registry.
 
-    Example: terratrain register a1b2c3d4e5 --name greenness
+    Example: terratrain register a1b2c3d4e5 --name best
     """
     return terratrain.register(run_id, name, alias)
 
@@ -187,7 +187,7 @@ def register(run_id: str, name: str, alias: str) -> Any:
 def predict(model: str, source: str, output: Path, horizon: str | None, plot: Path | None) -> Any:
     """Apply a model: a folder, a run's id, or models:/NAME@ALIAS.
 
-    Example: terratrain predict models:/greenness@champion cube.nc -o forecast.nc --horizon 12
+    Example: terratrain predict models:/best@champion cube.nc -o forecast.nc --horizon 12
     """
     from terratrain.cli.predict import predict_to_file
 
@@ -201,7 +201,7 @@ def predict(model: str, source: str, output: Path, horizon: str | None, plot: Pa
 def evaluate(model: str, source: str) -> Any:
     """Score a model on data, beside the task's baselines.
 
-    Example: terratrain evaluate models:/greenness@champion cube.nc
+    Example: terratrain evaluate models:/best@champion cube.nc
     """
     return {"metrics": terratrain.load(model).evaluate(source).metrics}
 
