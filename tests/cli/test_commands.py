@@ -154,7 +154,7 @@ def test_the_ui_serves_the_runs_and_stops_cleanly(run_cli):
     run_cli("train", "line")
     server = start("ui")
     try:
-        address = server.stdout.readline().split()[3]
+        address = server.stdout.readline().split()[3].partition("/#")[0]
         assert address.startswith("http://127.0.0.1:")
         with urllib.request.urlopen(
             f"{address}/api/2.0/mlflow/experiments/get-by-name?experiment_name=line"

@@ -17,6 +17,7 @@ from terratrain.files import without_credentials
 from terratrain.tracking.store import tracking_uri
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000
+_TRAINING_VIEW = "#/experiments?workflowType=machine_learning"  # its default is for chat models
 
 
 def _free_port(wanted: int | None) -> int:
@@ -66,7 +67,7 @@ def serve(port: int | None) -> None:
         while server.poll() is None and not _is_listening(port):
             time.sleep(0.2)
         if server.poll() is None:
-            click.echo(f"MLflow is at http://{_HOST}:{port}  (Ctrl-C stops it)")
+            click.echo(f"MLflow is at http://{_HOST}:{port}/{_TRAINING_VIEW}  (Ctrl-C stops it)")
         server.wait()
         raise RunError(f"The MLflow server stopped. See {log}")
     except KeyboardInterrupt:
