@@ -38,7 +38,7 @@ def prepare(task: str, overrides: Sequence[str] = ()) -> Shards:
 
 def train(task: str, overrides: Sequence[str] = ()) -> RunResult:
     texts = split(overrides)
-    load_plugin("task", task)
+    load_plugin("task", task)  # first, so that a mistyped name fails before the slow imports
     from terratrain.data.prepare import prepare as prepare_shards
     from terratrain.launch.local import launch
     from terratrain.launch.spec import create_run, run_spec, settings_for

@@ -7,6 +7,7 @@ import xarray as xr
 import terratrain
 from helpers import carry_on, fit_together, losses, new_run, same_weights, series, trained
 from terratrain import UserError
+from terratrain.tracking.run import Run
 
 EVERY_STEP = "trainer.checkpoint_every=1"
 
@@ -122,6 +123,15 @@ def test_a_run_resumes_on_its_own_shards_once_the_source_is_gone(small, cube):
     carry_on(run, stop_at=4)
     shutil.rmtree("cube.zarr")
     assert terratrain.resume(run.run_id).status == "FINISHED"
+
+
+def test_a_stopped_sweeps_trial_can_be_resumed_alone():
+    sweep, template = Run.create({"sweep": "search"}), new_run("line", EVERY_STEP)
+    trial = Run.create(template.spec | {"parent": sweep.run_id})
+    with sweep.active():
+        sweep.request_stop("The test stopped it.")
+        assert carry_on(trial).step == 1
+    assert carry_on(trial).status == "FINISHED"
 
 
 def test_the_time_limit_only_stops_and_saves():

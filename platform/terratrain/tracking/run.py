@@ -181,6 +181,8 @@ class Run:
             else:
                 self.log("status", status=FINISHED)
             finally:
+                # Or a stopped sweep would stop a trial that is resumed on its own.
+                (self.folder / "stop").unlink(missing_ok=True)
                 self.refresh()
 
     def _take_lock(self, stack: ExitStack) -> IO[bytes]:
