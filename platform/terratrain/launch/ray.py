@@ -37,6 +37,8 @@ def set_ray_defaults() -> None:
         # Otherwise Ray finds its address by connecting toward a public one, and listens there.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
         os.environ["RAY_AUTH_MODE"] = "token"
+        # At Ray's usual low priority, any other job on the machine starves the trials.
+        os.environ.setdefault("RAY_worker_niceness", "0")
         # Ray would otherwise keep a token under HOME, and look for user packages there.
         os.environ.setdefault("RAY_AUTH_TOKEN", secrets.token_hex(32))
         os.environ.setdefault("PYTHONUSERBASE", site.getuserbase())
