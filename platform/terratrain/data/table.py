@@ -1,0 +1,159 @@
+"""Tables as people save them: any usual separator, a title above, numbers spelled their way."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from terratrain.errors import UserError
+
+Spellings = Mapping[str, Sequence[str]]  # our name for a column -> its headings, the best first
+Row = tuple[int, list[str]]  # the number that a spreadsheet shows, and the cells
+
+_SEPARATORS = ",;\t| "
+_HEADER_WITHIN = 50  # rows
+_MOST_BYTES = 100_000_000
+_POWERS = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
+_NUMBER = (
+    r"([+-]?(?:[1-9]\d{{0,2}}(?:[{group}\s'\u2019_]\d{{2,3}})*[{group}\s'\u2019_]\d{{3}}|\d*))"
+    r"(?:[{mark}](\d*))?(?:e([+-]?\d{{1,3}}))?\s*([kmbgt]?)"
+)
+_BY_DECIMAL_MARK = {
+    mark: re.compile(_NUMBER.format(mark=mark, group=group), re.IGNORECASE)
+    for mark, group in (".,", ",.")
+}
+
+
+@dataclass
+class Table:
+    name: str
+    cells: pd.DataFrame  # text, under our names, indexed by row number
+    headings: dict[str, str]  # our name -> the file's
+    header: list[str]  # all of the file's
+    separator: str = ","
+
+    def __contains__(self, column: str) -> bool:
+        return column in self.cells
+
+    def numbers(self, columns: Sequence[str]) -> pd.DataFrame:
+        """Columns of finite numbers. Ask for all at once: one settles what 1,234 is in another."""
+        cells = self.cells[list(columns)]
+        point, comma = (cells.map(_number, mark=mark).astype(float) for mark in ".,")
+        best = comma if comma.count().sum() > point.count().sum() else point
+        self.refuse(point.isna() & comma.isna(), "is not a number. Correct it or delete the row")
+        self.refuse(best.isna(), "has another decimal mark than the rest. Use one throughout")
+        if point.count().sum() != comma.count().sum() or self.separator == ",":
+            return best
+        has_comma = cells.map(lambda cell: "," in cell)
+        if self.separator == ";" and not cells.map(lambda cell: "." in cell).any(axis=None):
+            return comma  # semicolons are how spreadsheets make room for decimal commas
+        self.refuse(has_comma, "could be thousands or a decimal. Write 1234 or 1.234")
+        return point
+
+    def refuse(self, wrong: pd.DataFrame, problem: str) -> None:
+        """Raise for the first cell that is marked wrong, if there is one."""
+        for row, column in np.argwhere(wrong.to_numpy())[:1]:
+            number, name = wrong.index[row], wrong.columns[column]
+            cell = f"{self.headings[name]} {self.cells.at[number, name][:40]!r}"
+            raise UserError(f"{self.name}, row {number}: {cell} {problem}.")
+
+
+def read_table(source: str | Path | pd.DataFrame, spellings: Spellings, most_rows: int) -> Table:
+    """The columns that `spellings` names, whatever the case and punctuation of their headings."""
+    rows: Iterator[Row]
+    if isinstance(source, pd.DataFrame):
+        name, separator, header = "The table", ",", [str(column) for column in source.columns]
+        rows = enumerate(([str(cell) for cell in row] for row in source.itertuples(False)), 1)
+    else:
+        name, text = Path(source).name, _text(Path(source))
+        separator, header_row, header = _find_header(name, text, spellings)
+        rows = (row for row in _rows(name, text, separator) if row[0] > header_row)
+    body = dict(islice((row for row in rows if row[1] != header), most_rows + 1))
+    if len(body) > most_rows:
+        raise UserError(f"{name} has over {most_rows:,} rows, which is the limit. Keep fewer.")
+    for number, cells in body.items():
+        if any(cells[len(header) :]):
+            raise UserError(
+                f"{name}, row {number} has more cells than the header. "
+                f"Put quotes around values that contain {separator!r}."
+            )
+        cells += [""] * (len(header) - len(cells))
+    places = _places(header, spellings)
+    for place in places.values():
+        if [_plain(heading) for heading in header].count(_plain(header[place])) > 1:
+            raise UserError(f"{name} has two columns named {header[place]!r}. Rename one.")
+    columns = {ours: [cells[place] for cells in body.values()] for ours, place in places.items()}
+    headings = {ours: header[place] for ours, place in places.items()}
+    return Table(name, pd.DataFrame(columns, list(body), dtype=object), headings, header, separator)
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.expanduser().open("rb") as file:
+            data = file.read(_MOST_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Name a CSV file.") from None
+    if len(data) > _MOST_BYTES:
+        raise UserError(f"{path.name} is over {_MOST_BYTES // 10**6} MB. Keep fewer rows.")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+    if "\0" in text:
+        raise UserError(f"{path.name} is not a text table. Save it as CSV in UTF-8.")
+    return text
+
+
+def _rows(name: str, text: str, separator: str) -> Iterator[Row]:
+    """The rows that are neither empty nor comments."""
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    try:
+        for number, row in enumerate(reader, 1):
+            cells = [cell.strip() for cell in row]
+            if any(cells) and not re.match(r"#\s", cells[0]):
+                yield number, cells
+    except csv.Error as error:
+        raise UserError(f"{name}, line {reader.line_num}: {error}. Check its quotes.") from None
+
+
+def _find_header(name: str, text: str, spellings: Spellings) -> tuple[str, int, list[str]]:
+    """The separator and row that give the most known headings. Sniffing trips over titles."""
+    candidates = [
+        (separator, number, cells)
+        for separator in _SEPARATORS
+        for number, cells in islice(_rows(name, text, separator), _HEADER_WITHIN)
+    ]
+    if not candidates:
+        raise UserError(f"{name} is empty. It needs a header and a row for each entry.")
+    return max(candidates, key=lambda candidate: len(_places(candidate[2], spellings)))
+
+
+def _places(header: Iterable[str], spellings: Spellings) -> dict[str, int]:
+    places = {_plain(heading): place for place, heading in enumerate(header)}
+    found = {
+        ours: [places[plain] for plain in map(_plain, options) if plain in places]
+        for ours, options in spellings.items()
+    }
+    return {ours: matches[0] for ours, matches in found.items() if matches}
+
+
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading.casefold())
+
+
+def _number(cell: str, mark: str) -> float:
+    """The value of a cell such as 1,400,000, 1.4e6 or 1.4M, or NaN."""
+    match = _BY_DECIMAL_MARK[mark].fullmatch(cell.replace("\N{MINUS SIGN}", "-"))
+    if not match:
+        return np.nan
+    whole, fraction, exponent, suffix = match.groups("")
+    whole = re.sub(r"[^\d-]", "", whole)
+    if not (whole + fraction).strip("-"):
+        return np.nan
+    value = float(f"{whole}.{fraction}e{int(exponent or 0) + _POWERS[suffix.lower()]}")
+    return value if np.isfinite(value) else np.nan

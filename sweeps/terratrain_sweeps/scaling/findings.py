@@ -1,0 +1,133 @@
+"""Everything that a set of points says about scaling: the entry to this package."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from terratrain.errors import UserError
+from terratrain_sweeps.scaling import wording
+from terratrain_sweeps.scaling.check import Check, hold_out
+from terratrain_sweeps.scaling.doubts import find_doubts
+from terratrain_sweeps.scaling.intervals import LEVEL, Fit, bootstrap
+from terratrain_sweeps.scaling.isoflop import IsoFlop, isoflop
+from terratrain_sweeps.scaling.law import Values
+from terratrain_sweeps.scaling.points import Points, too_few
+from terratrain_sweeps.scaling.recommendation import Recommendation, check_budget, recommend
+
+_FEW_TRUNKS = 10
+_OUTLIER_SCATTERS, _OUTLIER_LEAST = 6, 0.05
+
+
+@dataclass
+class Findings:
+    points: Points
+    doubts: list[str]
+    fit: Fit | None = None
+    check: Check | None = None
+    isoflop: IsoFlop = field(default_factory=lambda: IsoFlop([], None))
+    recommendation: Recommendation | None = None
+
+    @property
+    def supported(self) -> bool:
+        return not self.doubts
+
+    def predict(
+        self, parameters: Values, tokens: Values, one_run: bool = False
+    ) -> tuple[Any, Any, Any]:
+        """Loss, low and high. With `one_run`, the interval adds the scatter between runs."""
+        if self.fit is None:
+            raise UserError(f"There is no law to predict with. {self.doubts[0]}")
+        rows = self.fit.predict(parameters, tokens, one_run)
+        loss, low, high = rows if np.ndim(parameters) or np.ndim(tokens) else rows[:, 0].tolist()
+        return loss, low, high
+
+    @property
+    def outliers(self) -> np.ndarray:
+        """The indices of the points far from the law, the farthest first."""
+        if self.fit is None:
+            return np.array([], dtype=int)
+        misses = np.abs(self.fit.residuals)
+        limit = max(_OUTLIER_SCATTERS * self.fit.scatter, _OUTLIER_LEAST)
+        return np.argsort(-misses)[: np.sum(misses > limit)]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader should know about the fit, though it does not count against it."""
+        if self.fit is None:
+            return []
+        notes, unique = [], self.points.unique_tokens
+        if len(self.outliers):
+            notes.append(wording.outliers(self.points.loss[self.outliers].tolist()))
+        if 0 < (trunks := len(self.points.families())) < _FEW_TRUNKS:
+            notes.append(f"The points branch from only {trunks} trunks, so intervals are rough.")
+        if unique and self.points.tokens.max() > unique and self.fit.refits_r0:
+            notes.append(f"Repeated data is discounted with R0 = {self.fit.law.R0:.3g}, refitted.")
+        elif unique:
+            notes.append(
+                f"Repeated data is discounted with the value for text, R0 = {self.fit.law.R0}, "
+                "as these runs cannot refit it."
+            )
+        if self.check is None:
+            notes.append("There are too few points to hold any out, so the law is unchecked.")
+        return notes
+
+    @property
+    def summary(self) -> str:
+        count = len(self.points)
+        points = f"{count} {'synthetic ' * self.points.synthetic}point{'s' * (count != 1)}"
+        if self.points.dropped:
+            points += f" ({len(self.points.dropped)} left out)"
+        if self.fit is None:
+            return f"No law can be fitted to {points}. {self.doubts[0]}"
+        law = wording.formula(self.fit.law)
+        if self.recommendation is None:
+            sentences = [f"The {points} do not support a law, so nothing is recommended."]
+            sentences.append(self.doubts[0])
+        else:
+            sentences = [f"The {points} give {law}.", wording.advice(self.recommendation)]
+            sentences += [wording.verdict(self.check)] if self.check else []
+        return " ".join(sentences + self.notes[:1])
+
+    @property
+    def values(self) -> dict[str, Any]:
+        fit, points = self.fit, self.points
+        names = ("E", "A", "B", "alpha", "beta", "size_exponent")
+        law = {name: fit and float(getattr(fit.law, name)) for name in names}
+        repeats = None
+        if fit and points.unique_tokens:
+            repeats = {
+                "unique_tokens": float(points.unique_tokens),
+                "R0": float(fit.law.R0),
+                "refitted": fit.refits_r0,
+            }
+        return law | {
+            "intervals": fit.intervals() if fit else dict.fromkeys(names),
+            "level": LEVEL,
+            "supported": self.supported,
+            "doubts": self.doubts,
+            "notes": self.notes,
+            "recommendation": self.recommendation and asdict(self.recommendation),
+            "check": self.check and asdict(self.check),
+            "isoflop": asdict(self.isoflop) | {"law_slope": law["size_exponent"]},
+            "repeats": repeats,
+            "scatter": fit and fit.scatter,
+            "outliers": [
+                {n: float(getattr(points, n)[at]) for n in ("parameters", "tokens", "loss")}
+                for at in self.outliers
+            ],
+            "points": len(points),
+            "dropped": points.dropped,
+            "synthetic": bool(points.synthetic),
+        }
+
+
+def analyse(points: Points, flops: float | None = None, hours: float | None = None) -> Findings:
+    """Fit, check and, if the law holds up, plan for the budget. Only a bad budget raises."""
+    check_budget(points, flops, hours)
+    if problem := too_few(points):
+        return Findings(points, [problem])
+    fit, check = bootstrap(points), hold_out(points)
+    doubts = find_doubts(points, fit, check)
+    plan = None if doubts else recommend(points, fit, flops, hours)
+    return Findings(points, doubts, fit, check, isoflop(points), plan)
