@@ -1,6 +1,7 @@
 """How often the law's 90% intervals hold the truth, on simulated sweeps.
 
-Each simulation draws its own law, level of noise (0.2% to 2%) and errors.
+Each simulation draws its own law, level of noise (0.2% to 2%) and errors. `loss` is the law at
+three times the largest size and three times the most tokens.
 """
 
 import argparse
@@ -87,6 +88,8 @@ def simulate(case, rng):
     parameters, tokens = design(rng)
     floor, (alpha, beta) = 10 ** rng.uniform(-2, 1), rng.uniform(0.2, 0.6, 2)
     size_term, data_term = floor * 10 ** rng.uniform(-0.3, 0.4, 2)  # of the smallest run
+    if rng.uniform() < 0.2:  # a shallow law with hardly a floor, as small networks often give
+        floor, alpha, beta = floor / 10, alpha / 2, beta / 2
     a, b = size_term * parameters.min() ** alpha, data_term * tokens.min() ** beta
     law, noise = Law(floor, a, b, alpha, beta), 0.002 * 10 ** rng.uniform()
     loss = law(parameters, tokens) * np.exp(noise * errors(parameters, tokens, rng))

@@ -16,15 +16,16 @@ def flops_per_token(points: Points) -> Cost:
     """Measured between the sizes tried. Beyond them, the excess over 6N fades as it has so far."""
     groups, each = points.sizes(), points.flops / points.tokens / points.parameters
     sizes = np.log([np.median(points.parameters[group]) for group in groups])
-    excess = np.array([np.median(each[group]) for group in groups]) - 6
-    fading = 0.0
+    ratios = np.array([np.median(each[group]) for group in groups])
+    excess, fading = ratios - 6, 0.0
     if len(groups) > 1 and (np.all(excess > 0.01) or np.all(excess < -0.01)):
         fading = np.polyfit(sizes, np.log(np.abs(excess)), 1)[0].clip(-1, 0)
 
     def cost(parameters: Values) -> np.ndarray:
         size = np.log(parameters)
         beyond = np.maximum(size - sizes[-1], 0)
-        return parameters * (6 + np.interp(size, sizes, excess) * np.exp(fading * beyond))
+        ratio = np.exp(np.interp(size, sizes, np.log(ratios)))
+        return parameters * (6 + (ratio - 6) * np.exp(fading * beyond))
 
     return cost
 

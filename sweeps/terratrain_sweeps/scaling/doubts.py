@@ -10,7 +10,7 @@ from terratrain_sweeps.scaling.law import EXPONENTS
 from terratrain_sweeps.scaling.points import Points, levels
 
 _LEAST_GAIN = 0.01  # a smaller change is within what another seed makes
-_LEAST_LATE_GAIN = 0.001
+_LEAST_LATE_GAIN = 0.002  # over the upper half of the range
 _MOST_SCATTER = 0.05
 _MOST_STAGES = 8
 
@@ -62,7 +62,8 @@ def _trend(axis: np.ndarray, rest: np.ndarray, loss: np.ndarray) -> tuple[bool, 
     noise = np.sqrt(np.mean([np.var(stage) / max(len(stage) - 1, 1) for stage in late]) * np.pi)
     rises = medians[-1] - medians.min() > max(_LEAST_GAIN, 3 * noise)
     never_falls = medians[0] - medians[-1] < max(_LEAST_GAIN, 2 * noise)
-    stops_falling = np.mean(medians[(count - 2) // 2 : -1].max() - medians[-1]) < _LEAST_LATE_GAIN
+    middle, *upper = medians[(count - 1) // 2 :]
+    stops_falling = middle - np.mean(upper[-2:]) < max(_LEAST_LATE_GAIN, noise)
     return bool(rises), bool(never_falls or stops_falling)
 
 

@@ -56,20 +56,11 @@ class Findings:
         """What a reader should know about the fit, though it does not count against it."""
         if self.fit is None:
             return []
-        notes, unique = [], self.points.unique_tokens
+        notes = []
         if len(self.outliers):
             notes.append(wording.outliers(self.points.loss[self.outliers].tolist()))
         if 0 < (trunks := len(self.points.families())) < _FEW_TRUNKS:
             notes.append(f"The points branch from only {trunks} trunks, so intervals are rough.")
-        if unique and self.points.tokens.max() > unique and self.fit.refits_r0:
-            notes.append(f"Repeated data is discounted with R0 = {self.fit.law.R0:.3g}, refitted.")
-        elif unique:
-            notes.append(
-                f"Repeated data is discounted with the value for text, R0 = {self.fit.law.R0}, "
-                "as these runs cannot refit it."
-            )
-        if self.check is None:
-            notes.append("There are too few points to hold any out, so the law is unchecked.")
         return notes
 
     @property
@@ -80,14 +71,15 @@ class Findings:
             points += f" ({len(self.points.dropped)} left out)"
         if self.fit is None:
             return f"No law can be fitted to {points}. {self.doubts[0]}"
-        law = wording.formula(self.fit.law)
         if self.recommendation is None:
-            sentences = [f"The {points} do not support a law, so nothing is recommended."]
-            sentences.append(self.doubts[0])
-        else:
-            sentences = [f"The {points} give {law}.", wording.advice(self.recommendation)]
-            sentences += [wording.verdict(self.check)] if self.check else []
-        return " ".join(sentences + self.notes[:1])
+            refusal = f"The {points} do not support a law, so nothing is recommended."
+            named = self.notes[:1] if len(self.outliers) else []
+            return " ".join([refusal, self.doubts[0], *named])
+        law = wording.formula(self.fit.law)
+        if self.points.unique_tokens:
+            law += f", with repeated data {wording.discount(self.fit.law, self.fit.refits_r0)}"
+        advice, verdict = wording.advice(self.recommendation), wording.verdict(self.check)
+        return " ".join([f"The {points} give {law}.", advice, verdict, *self.notes[:1]])
 
     @property
     def values(self) -> dict[str, Any]:

@@ -85,8 +85,15 @@ def _step(
     )
     gradient = (slopes @ residuals.clip(-DELTA, DELTA)[:, :, None])[:, :, 0]
     curvature = (slopes * weights[:, None]) @ slopes.mT
-    free = np.where(gradient > 0, theta > bounds[0], theta < bounds[1])
-    ridge = 1e-9 * damping[:, None, None] ** 2 + 1e-12
-    curvature = curvature * (free[:, :, None] & free[:, None]) + ridge * np.eye(theta.shape[1])
-    step = -np.linalg.solve(curvature, (gradient * free)[:, :, None])[:, :, 0]
-    return step, -np.vecdot(step, gradient)
+    identity = np.eye(theta.shape[1])
+    curvature += (1e-9 * damping[:, None, None] ** 2 + 1e-12) * identity
+    step = np.linalg.solve(curvature, -gradient[:, :, None])[:, :, 0]
+    # An unknown that would cross its bound stops there, and the others must allow for that.
+    stopped = np.zeros(theta.shape, dtype=bool)
+    room = bounds[:, None] - theta
+    while (crossing := ~stopped & ((step < room[0]) | (step > room[1]))).any():
+        stopped |= crossing
+        system = np.where(stopped[:, :, None], identity, curvature)
+        wanted = np.where(stopped, step.clip(*room), -gradient)
+        step = np.linalg.solve(system, wanted[:, :, None])[:, :, 0]
+    return step, np.abs(np.vecdot(step, gradient))

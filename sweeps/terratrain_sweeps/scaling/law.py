@@ -11,7 +11,7 @@ from terratrain_sweeps.scaling.points import Points, levels
 EXPONENTS = (0.01, 3.0)
 TEXT_R0 = 15.39  # Muennighoff et al. (2023)
 R0_RANGE = (0.1, 1000.0)
-_FRESH_EPOCHS = 4  # up to here, repeats are nearly as good as new data
+FRESH_EPOCHS = 4  # up to here, repeats are nearly as good as new data
 
 Values = float | np.ndarray
 
@@ -56,9 +56,9 @@ def tells_r0(points: Points) -> bool:
     """Whether the points have enough fresh data to fix beta, and enough repeats to fix R0."""
     if points.unique_tokens is None:
         return False
-    stale = points.tokens > _FRESH_EPOCHS * points.unique_tokens
-    budgets = len(levels(points.tokens))
-    return bool(stale.sum() >= 5 and (~stale).sum() >= 3 and budgets >= 4)
+    stale = points.tokens > FRESH_EPOCHS * points.unique_tokens
+    budgets, fresh_budgets = len(levels(points.tokens)), len(levels(points.tokens[~stale]))
+    return bool(stale.sum() >= 5 and fresh_budgets >= 2 and budgets >= 4)
 
 
 class Model:

@@ -34,7 +34,8 @@ def figures(findings: Findings) -> dict[str, Figure]:
 
 def _law(findings: Findings) -> Figure:
     points, fit, plan = findings.points, findings.fit, findings.recommendation
-    detail = wording.formula(fit.law) if fit else "No law can be fitted"
+    supported = findings.supported
+    detail = wording.formula(fit.law) if fit and supported else "These points support no law"
     figure, axis = _canvas(findings, "Loss against compute", detail, "training FLOPs", "loss")
     if not len(points):
         return figure
@@ -52,12 +53,13 @@ def _law(findings: Findings) -> Figure:
     for size in sizes if named else []:
         parameters = points.parameters[size[0]]
         name = f"{points.labels[size[0]][:12]}: " if points.labels else ""
-        colour, label = _SHADES(scale(parameters)), _literal(name) + wording.count(parameters)
+        colour, label = _SHADES(scale(parameters)), _literal(name + wording.count(parameters))
         axis.plot([], [], "o", color=colour, markersize=5, label=label)
-        if fit:
+        if fit and supported:
             tokens = np.geomspace(points.tokens[size[0]] / 1.3, points.tokens[size[-1]] * 2)
-            style = "-" if findings.supported else ":"
-            axis.plot(cost(parameters) * tokens, fit.law(parameters, tokens), style, c=colour, lw=1)
+            axis.plot(cost(parameters) * tokens, fit.law(parameters, tokens), color=colour, lw=1)
+        else:
+            axis.plot(points.flops[size], points.loss[size], ":", color=colour, lw=1)
     if not named:
         where = axis.inset_axes((1.05, 0, 0.03, 0.55))
         bar = figure.colorbar(ScalarMappable(scale, _SHADES), where, label="parameters")
@@ -66,7 +68,7 @@ def _law(findings: Findings) -> Figure:
     if fit and plan:
         budgets = _budgets(findings, plan)
         frontier = [optimum(fit.law, cost, budget)[2, 0] for budget in budgets]
-        axis.plot(budgets, frontier, "--", color=_INK, linewidth=1.2, label="best possible")
+        axis.plot(budgets, frontier, "--", color=_INK, linewidth=1.2, label="frontier of the law")
         _mark(axis, plan.flops, plan.loss, plan.intervals["loss"])
     if len(far := findings.outliers):
         axis.plot(points.flops[far], points.loss[far], "o", c=_RED, mfc="none", label="outlier")
@@ -135,14 +137,14 @@ def _budgets(findings: Findings, plan: Recommendation) -> np.ndarray:
 
 
 def _mark(axis: Axes, x: float, y: float, ends: list[float], by_time: bool = False) -> None:
-    axis.vlines(x, *ends, color=_RED, zorder=4)
+    axis.vlines(x, ends[0], ends[1], color=_RED, zorder=4)
     label = "best for the hours" if by_time else "recommended"
     axis.plot(x, y, "D", color=_RED, markersize=6, label=label, zorder=4)
 
 
 def _literal(text: str) -> str:
     """Text that matplotlib will neither read as mathematics nor hide from a legend."""
-    return " ".join(text.split()).lstrip("_").replace("$", r"\$") + " " * text.endswith(" ")
+    return " ".join(text.split()).lstrip("_").replace("$", r"\$")
 
 
 def _canvas(findings: Findings, title: str, detail: str, x: str, y: str) -> tuple[Figure, Axes]:
@@ -154,8 +156,8 @@ def _canvas(findings: Findings, title: str, detail: str, x: str, y: str) -> tupl
     title += " (synthetic data)" * findings.points.synthetic
     figure.text(0.1, 0.94, title, fontsize=12, weight="bold", color=_INK)
     figure.text(0.1, 0.885, detail, fontsize=9.5, color=_INK)
-    source = " ".join(findings.points.title.split())[:60]
-    figure.text(0.99, 0.015, source, fontsize=8, color=_GREY, ha="right", parse_math=False)
+    source = _literal(findings.points.title[:80])
+    figure.text(0.99, 0.015, source, fontsize=8, color=_GREY, ha="right")
     if not findings.supported:
         figure.text(0.99, 0.94, "Do not extrapolate", color=_RED, weight="bold", ha="right")
     return figure, axis

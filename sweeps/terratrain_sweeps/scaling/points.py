@@ -72,9 +72,10 @@ class Points:
         """The indices of each trunk's points. There are none if no two points share a trunk."""
         if self.trunks is None:
             return []
-        codes, names = pd.factorize(np.asarray(self.trunks), use_na_sentinel=False)
-        shared = len(names) < len(self)
-        return [np.flatnonzero(codes == code) for code in range(len(names))] if shared else []
+        # A trunk has one size, even where a table gives several the same name.
+        frame = pd.DataFrame({"trunk": self.trunks, "size": self.parameters})
+        families = list(frame.groupby(["trunk", "size"], sort=False, dropna=False).indices.values())
+        return families if len(families) < len(self) else []
 
 
 def levels(values: np.ndarray) -> list[np.ndarray]:
@@ -129,7 +130,7 @@ def read_points(source: str | Path | pd.DataFrame, drop_highest: int = 0) -> Poi
     highest = numbers["loss"].nlargest(drop_highest)
     kept = numbers.drop(highest.index)
     return Points(
-        *(kept[name].to_numpy() for name in ("parameters", "tokens", "flops", "loss")),
+        **{name: kept[name].to_numpy() for name in ("parameters", "tokens", "flops", "loss")},
         trunks=_trunks(table, kept.index),
         unique_tokens=_unique_tokens(table, numbers),
         seconds=kept["seconds"].to_numpy() if "seconds" in kept else None,

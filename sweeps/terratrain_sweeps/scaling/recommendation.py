@@ -7,6 +7,7 @@ import numpy as np
 from terratrain.errors import UserError
 from terratrain_sweeps.scaling.budget import flops_per_token, optimum, seconds_per_token
 from terratrain_sweeps.scaling.intervals import Fit, interval
+from terratrain_sweeps.scaling.law import FRESH_EPOCHS
 from terratrain_sweeps.scaling.points import Points
 
 DEFAULT_MULTIPLE = 4  # of the largest fitted compute
@@ -25,6 +26,7 @@ class Recommendation:
     intervals: dict[str, list[float]]  # of parameters, tokens, loss and run_loss
     beyond: float  # times the largest fitted compute
     far: bool
+    caution: str | None  # why it is only a guess
 
 
 def check_budget(points: Points, flops: float | None, hours: float | None) -> None:
@@ -69,4 +71,20 @@ def recommend(points: Points, fit: Fit, flops: float | None, hours: float | None
         intervals={name: ends.tolist() for name, ends in ranges.items()},
         beyond=beyond,
         far=beyond > FAR,
+        caution=_caution(points, parameters, tokens, beyond),
     )
+
+
+def _caution(points: Points, parameters: float, tokens: float, beyond: float) -> str | None:
+    if beyond > FAR:
+        return f"it is {beyond:,.0f} times the largest fitted compute"
+    for name, best, tried in (
+        ("size", parameters, points.parameters),
+        ("length", tokens, points.tokens),
+    ):
+        if not tried.min() / FAR <= best <= tried.max() * FAR:
+            return f"its {name} is over {FAR} times away from any that was tried"
+    repeats = points.unique_tokens and tokens > FRESH_EPOCHS * points.unique_tokens
+    if repeats and tokens > 2 * points.tokens.max():
+        return "it repeats the data far more than any run did, and the law cannot show overfitting"
+    return None

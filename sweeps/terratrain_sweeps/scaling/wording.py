@@ -31,6 +31,11 @@ def formula(law: Law) -> str:
     return f"L = {e} + {a} / N^{law.alpha:.3f} + {b} / D^{law.beta:.3f}"
 
 
+def discount(law: Law, refitted: bool) -> str:
+    source = "refitted" if refitted else "the value for text, as these runs cannot refit it"
+    return f"discounted at R0 = {law.R0:.4g} ({source})"
+
+
 def duration(hours: float) -> str:
     if hours >= 0.5:
         return f"{number(hours)} device-hour{'s' * (number(hours) != '1')}"
@@ -50,16 +55,18 @@ def budget(plan: Recommendation) -> str:
 def advice(plan: Recommendation) -> str:
     sizes, losses = plan.intervals["parameters"], plan.intervals["loss"]
     epochs = f" ({number(plan.epochs, 2)} epochs)" if plan.epochs else ""
-    far = f", though that is {number(plan.beyond, 2)} times the largest fitted compute"
+    caution = f"; but {plan.caution}, so treat it as a guess" if plan.caution else ""
     return (
         f"For {budget(plan)}, train {count(plan.parameters)} parameters "
         f"(90%: {count(sizes[0])} to {count(sizes[1])}) on {count(plan.tokens)} tokens{epochs}, "
         f"for a loss of {loss(plan.loss)} ({loss(losses[0])} to {loss(losses[1])})"
-        f"{f'{far}, so treat it as a guess' if plan.far else ''}."
+        f"{caution}."
     )
 
 
-def verdict(check: Check) -> str:
+def verdict(check: Check | None) -> str:
+    if check is None:
+        return "There are too few points to hold any out, so the law is unchecked."
     last = check.points[-1]
     return (
         f"Fitted without {check.held_out}, the law predicts {loss(last.predicted)} "
