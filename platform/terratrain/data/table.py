@@ -20,6 +20,7 @@ Row = tuple[int, list[str]]  # the number that a spreadsheet shows, and the cell
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 50  # rows
 _MOST_BYTES = 100_000_000
+_TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 _POWERS = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
 _NUMBER = (
     r"([+-]?(?:[1-9]\d{{0,2}}(?:[{group}\s'\u2019_]\d{{2,3}})*[{group}\s'\u2019_]\d{{3}}|\d*))"
@@ -84,6 +85,8 @@ def read_table(source: str | Path | pd.DataFrame, spellings: Spellings, most_row
                 f"{name}, row {number} has more cells than the header. "
                 f"Put quotes around values that contain {separator!r}."
             )
+        if _TOTAL.fullmatch(next(filter(None, cells), "")):
+            raise UserError(f"{name}, row {number} sums up the other rows. Delete it.")
         cells += [""] * (len(header) - len(cells))
     places = _places(header, spellings)
     for place in places.values():
@@ -114,7 +117,7 @@ def _rows(name: str, text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     try:
         for number, row in enumerate(reader, 1):
-            cells = [cell.strip() for cell in row]
+            cells = [" ".join(cell.split()) for cell in row]
             if any(cells) and not re.match(r"#\s", cells[0]):
                 yield number, cells
     except csv.Error as error:

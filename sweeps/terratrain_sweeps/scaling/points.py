@@ -114,7 +114,7 @@ def read_points(source: str | Path | pd.DataFrame, drop_highest: int = 0) -> Poi
     table = read_table(source, spellings, MOST_POINTS)
     _require_columns(table)
     numbers = table.numbers([name for name in table.headings if name != "trunk"])
-    table.refuse(numbers <= 0, "is not above zero, as a power law needs. Correct or delete the row")
+    table.refuse(numbers <= 0, "is not above zero. Correct it or delete the row")
     table.refuse(~numbers.map(lambda x: 1e-30 < x < 1e40), "is out of range. Check its unit")
     if "tokens" not in numbers:
         numbers["tokens"] = numbers["flops"] / (6 * numbers["parameters"])

@@ -33,6 +33,7 @@ WRONG = {
     CLEAN + '1,2,"2,5"\n': "row 4: loss '2,5' has another decimal mark",
     "N;D;loss\n527,000;9000;2.345\n": "row 2: N '527,000' could be thousands or a decimal",
     "N,D,L,unique_tokens\n1,2,3,4\n1,2,3,5\n": "row 3: unique_tokens '5' differs",
+    "run,N,D,L\na,1,2,3\nTotal,1,2,3\n": "row 3 sums up the other rows",
     "PK\3\4\0\0": "Save it as CSV",
     "N,D,L\n" + "1,2,3\n" * (MOST_POINTS + 1): "over 5,000 rows",
 }
