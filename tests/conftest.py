@@ -39,9 +39,17 @@ def cube(tmp_path_factory):
 
 
 @pytest.fixture
+def data(cube):
+    import xarray as xr
+
+    return xr.load_dataset(cube).drop_encoding()
+
+
+@pytest.fixture
 def small(cube):
     """Overrides for a GPT that trains in a second."""
-    return [f"data.source={cube}", "model.width=16", "trainer.steps=12", "trainer.precision=fp32"]
+    quick = ["trainer.steps=12", "trainer.batch_size=32", "trainer.precision=fp32"]
+    return [f"data.source={cube}", "model.width=16", *quick]
 
 
 @pytest.fixture(scope="session")

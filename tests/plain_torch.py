@@ -25,17 +25,19 @@ class PlainMuon(torch.optim.Optimizer):
             p.sub_((left * singular @ right).float(), alpha=group["lr"] * 0.2 * max(p.shape) ** 0.5)
 
 
-def optimizers(kind, network, trainer):
+def optimizers(update, trainer):
+    kind, network = trainer.optimizer or update.optimizer, update.network
+    decay = update.weight_decay if trainer.weight_decay is None else trainer.weight_decay
     linear = [m.weight for m in network.modules() if isinstance(m, torch.nn.Linear)]
     hidden = linear[1:-1] if kind == "muon" else []
     rest = [p for p in network.parameters() if all(p is not matrix for matrix in hidden)]
     groups = [
-        {"params": [p for p in rest if p.ndim > 1], "weight_decay": trainer.weight_decay},
+        {"params": [p for p in rest if p.ndim > 1], "weight_decay": decay},
         {"params": [p for p in rest if p.ndim < 2], "weight_decay": 0},
     ]
     if kind == "sgd":
         return [torch.optim.SGD(groups, momentum=0.9)]
-    muon = [PlainMuon(hidden, trainer.weight_decay)] if hidden else []
+    muon = [PlainMuon(hidden, decay)] if hidden else []
     return [torch.optim.AdamW(groups, betas=(0.9, 0.95)), *muon]
 
 
@@ -52,7 +54,7 @@ def lr_share(trainer, step, steps):
 def train(task, updates, batch_at, steps):
     """Each update's loss at each step, by name."""
     trainer = task.settings.trainer
-    built = [optimizers(trainer.optimizer or u.optimizer, u.network, trainer) for u in updates]
+    built = [optimizers(update, trainer) for update in updates]
     losses = {update.name: [] for update in updates}
     for step in range(steps):
         batch = batch_at(step)

@@ -15,6 +15,7 @@ _API = {
     "train": "terratrain.api",
     "resume": "terratrain.api",
     "sweep": "terratrain.api",
+    "fit_law": "terratrain.api",
     "runs": "terratrain.api",
     "sync": "terratrain.api",
     "register": "terratrain.api",

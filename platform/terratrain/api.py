@@ -127,6 +127,17 @@ def _mark_dead_runs() -> list[Run]:
     return [run for run in Run.all() if run.mark_if_dead() and "run" in read_cursor(run)]
 
 
+def fit_law(
+    source: Any,
+    flops: float | None = None,
+    hours: float | None = None,
+    drop_highest: int = 0,
+    report: str | Path | None = None,
+) -> dict[str, Any]:
+    """The scaling law of a sweep's id, a CSV or a DataFrame, and the best use of a budget."""
+    return load_plugin("tool", "fit_law")(source, flops, hours, drop_highest, report)
+
+
 def runs() -> list[dict[str, Any]]:
     """Every run and sweep in TERRATRAIN_HOME, newest first."""
     with forwarding(*_mark_dead_runs()):

@@ -1,6 +1,7 @@
 """Defaults that keep the libraries off the network, out of `~`, and fair to other jobs."""
 
 import os
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 _NO_TELEMETRY = {
@@ -31,6 +32,14 @@ def limit_spinning() -> None:
     """Must run before torch is imported. Its idle threads otherwise spin for milliseconds, which
     makes a small model many times slower when another job shares the cores."""
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
+
+def one_blas_thread() -> AbstractContextManager:
+    """For numpy's small products, whose threads wait a hundred times longer than they work when
+    another job shares the cores."""
+    from threadpoolctl import threadpool_limits
+
+    return threadpool_limits(1, "blas")
 
 
 def home() -> Path:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @cache
 def installed(kind: str) -> dict[str, EntryPoint]:
-    """The installed plugins of a kind, "task" or "sweep", by name."""
+    """The installed plugins of a kind, "task", "sweep" or "tool", by name."""
     return {point.name: point for point in entry_points(group=f"terratrain.{kind}s")}
 
 

@@ -23,6 +23,7 @@ from terratrain.data.records import Arrays, Plan, Record
 from terratrain.errors import UserError
 
 if TYPE_CHECKING:
+    import pandas as pd
     import xarray as xr
     from matplotlib.figure import Figure
 
@@ -58,6 +59,7 @@ class Descend:
     lr: float = 1e-3
     optimizer: str = "adamw"
     name: str = "loss"
+    weight_decay: float = 0.1  # of matrices
 
 
 @dataclass
@@ -94,6 +96,7 @@ class Stage:
     updates: Sequence[Descend | Solve | Reduce]
     steps: int = 1000
     batch_size: int = 32
+    keep_best: bool = False  # end with the weights that validated best, not the last ones
     name: str = "train"
 
 
@@ -101,6 +104,7 @@ class Stage:
 class Report:
     metrics: dict[str, float] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
 class Task(nn.Module):
@@ -134,6 +138,10 @@ class Task(nn.Module):
         """How many samples make one pass over records of so many rows."""
         return rows
 
+    def tokens_a_sample(self) -> int:
+        """The unit in which scaling laws count data."""
+        return 1
+
     def unpack(self, record: Arrays) -> Arrays:
         """Work that all of a record's samples share. The stream caches the result."""
         return record
@@ -149,6 +157,9 @@ class Task(nn.Module):
 
     # Results
 
+    def calibrate(self, records: Iterable[Arrays]) -> None:
+        """Once after training: fit buffers to the records that `evaluate` gets next."""
+
     def evaluate(self, records: Iterable[Arrays]) -> Report:
         """Scores beside the baselines', from the validation split's unpacked records."""
         return Report()
@@ -158,7 +169,10 @@ class Task(nn.Module):
         return (record.arrays for piece in self.plan(data).pieces for record in piece())
 
     def predict(self, dataset: xr.Dataset, horizon: int | str | None = None) -> xr.Dataset:
-        """`horizon` is a number of steps or a duration such as "90D"."""
+        """`horizon` is a number of steps or a duration such as "90D".
+
+        Keyword arguments that you add become options: `terratrain predict ... NAME=VALUE`.
+        """
         raise NotImplementedError
 
     def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure | None:

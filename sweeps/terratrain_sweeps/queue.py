@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 from ray.tune.search import Searcher
 
 from terratrain.config.overrides import dump
-from terratrain.launch.spec import check_same_data
-from terratrain.tracking.run import FAILED, FINISHED, RUNNING, Run, new_id
-from terratrain_sweeps.trial import PRUNED, Job
+from terratrain.launch.spec import check_same_data, create_run
+from terratrain.tracking.run import FAILED, RUNNING, Run, new_id
+from terratrain_sweeps.plan import Chain, Overrides, chains
+from terratrain_sweeps.trial import Job, Jobs, is_settled
 
 if TYPE_CHECKING:
-    from terratrain_sweeps.sweep import Overrides, Sweep
+    from terratrain_sweeps.sweep import Sweep
 
-_STEP_OVERHEAD = 20_000  # what a step costs besides its arithmetic, in parameters
 _DIED = "Its process died, perhaps for lack of memory."
 
 
@@ -27,9 +27,9 @@ class TrialQueue(Searcher):
         self.sweep, self.run, self.grid = sweep, run, sweep.grid()
         self.points: list[Overrides] = []
         self.run_ids: dict[tuple[int, int], str] = {}  # by point and cell of the grid
-        self.waiting: deque[tuple[int, int]] = deque()
-        self.started: dict[str, tuple[int, int]] = {}  # by Tune's id
-        self.unsettled: dict[int, int] = {}  # trials to go, by point
+        self.waiting: deque[tuple[int, Chain]] = deque()
+        self.started: dict[str, tuple[int, list[Job]]] = {}  # by Tune's id
+        self.unsettled: dict[int, int] = {}  # chains to go, by point
         for event in run.refresh().trials:
             self.run_ids[event["point"], event["cell"]] = event["run_id"]
             self.points += [event["sampled"]] * (event["point"] == len(self.points))
@@ -62,23 +62,24 @@ class TrialQueue(Searcher):
         self._enqueue(len(self.points) - 1)
 
     def _enqueue(self, point: int) -> None:
-        cells = range(len(self.grid))
-        trials = {cell: self.sweep.trial(self.points[point] | self.grid[cell]) for cell in cells}
-        for cell, trial in trials.items():
+        sampled = self.points[point]
+        trials = [self.sweep.trial(sampled | cell) for cell in self.grid]
+        for cell, trial in enumerate(trials):
             if (point, cell) not in self.run_ids:
                 self.run_ids[point, cell] = run_id = new_id()
-                cost = trial.spec["samples"] * (trial.spec["parameters"] + _STEP_OVERHEAD)
-                sampled = self.points[point]
                 self.run.log(
-                    "trial", run_id=run_id, point=point, cell=cell, sampled=sampled, cost=cost
+                    "trial", run_id=run_id, point=point, cell=cell, sampled=sampled, cost=trial.work
                 )
-        for cell, trial in trials.items():
-            if (run := self._run_of(point, cell)).exists:
+        runs = [self._run_of(point, cell) for cell in range(len(trials))]
+        for run, trial in zip(runs, trials, strict=True):
+            if run.exists:
                 check_same_data(run, trial.shards)
-        to_run = [cell for cell in cells if not _is_settled(self._run_of(point, cell))]
-        # Largest first, so that the last trial to end is a short one.
-        to_run.sort(key=lambda cell: -trials[cell].spec["parameters"])
-        self.waiting += [(point, cell) for cell in to_run]
+        to_run = [
+            (point, chain)
+            for chain in chains(trials, self.sweep.trunk)
+            if not all(is_settled(runs[cell]) for cell in chain.cells)
+        ]
+        self.waiting += to_run
         self.unsettled[point] = len(to_run)
         self._learn_from(point)
 
@@ -107,24 +108,29 @@ class TrialQueue(Searcher):
             return Searcher.FINISHED
         if not self.waiting:
             self._add_point()
-        point, cell = self.started[trial_id] = self.waiting.popleft()
-        trial = self.sweep.trial(self.points[point] | self.grid[cell])
-        spec = trial.spec | {"parent": self.run.run_id, "overrides": dump(trial.overrides)}
-        return {"job": Job(self._run_of(point, cell).folder, spec, trial.shards.location)}
+        point, chain = self.waiting.popleft()
+        jobs = []
+        for cell, fork_at in zip(chain.cells, chain.forks, strict=True):
+            trial = self.sweep.trial(self.points[point] | self.grid[cell])
+            spec = trial.spec | {"parent": self.run.run_id, "overrides": dump(trial.overrides)}
+            if len(chain.cells) > 1:
+                spec |= {"trunk": chain.trunk, "fork_at": fork_at if cell != chain.cells[-1] else 0}
+            jobs.append(Job(self._run_of(point, cell).folder, spec, trial.shards.location))
+        self.started[trial_id] = point, jobs
+        return {"chain": Jobs(jobs)}
 
     def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        point, cell = self.started.pop(trial_id)
-        run = self._run_of(point, cell)
-        if error and run.exists and run.status == RUNNING:
-            run.mark_if_dead(FAILED, _DIED)
-        if self.sweep.lacks_metric(run):
-            self.run.request_stop("The sweep's metric is unknown.")
+        point, jobs = self.started.pop(trial_id)
+        for job in jobs:
+            run = Run(job.folder).refresh()
+            if error and not run.exists:
+                create_run(job.spec, run.run_id).log("status", status=FAILED, message=_DIED)
+            elif error and run.status == RUNNING:
+                run.mark_if_dead(FAILED, _DIED)
+            if self.sweep.lacks_metric(run):
+                self.run.request_stop("The sweep's metric is unknown.")
         self.unsettled[point] -= 1
         self._learn_from(point)
 
     def __getstate__(self) -> dict[str, Any]:
         return {}  # Tune saves its searcher, but resuming reads the journal
-
-
-def _is_settled(run: Run) -> bool:
-    return run.status == FINISHED or run.message == PRUNED

@@ -18,6 +18,7 @@ from terratrain.environment import core_count, folder_in_home
 from terratrain.errors import UserError
 from terratrain.launch.ray import is_embedded, ray_running, set_ray_defaults
 from terratrain.tracking.run import Run
+from terratrain_sweeps.plan import chains
 
 if TYPE_CHECKING:
     from terratrain_sweeps.sweep import Sweep
@@ -41,18 +42,30 @@ def check_resources(trials: Sequence[Settings]) -> None:
         _check_fits(max(trial.trainer.workers for trial in trials), *_local_resources(trials[0]))
 
 
-def run_trials(sweep: Sweep, run: Run) -> None:
+def _most_workers(sweep: Sweep) -> int:
+    return max(trial.settings.trainer.workers for trial in sweep.check())
+
+
+def _fitting(sweep: Sweep, cpus: int, gpus: int) -> int:
+    """How many trials run at once on a node."""
+    count = sweep.points * len(chains(sweep.check()[: len(sweep.grid())], sweep.trunk))
+    return min(sweep.settings.at_once or cpus, count, (gpus or cpus) // _most_workers(sweep))
+
+
+def run_trials(sweep: Sweep, run: Run) -> int:
+    """Run what is left to run, and say how many trials could run at once."""
     set_ray_defaults()
     import ray
     from ray import tune
 
     from terratrain_sweeps.queue import TrialQueue
-    from terratrain_sweeps.trial import KeepSignals, Pruner, run_trial
+    from terratrain_sweeps.steering import KeepSignals, Pruner
+    from terratrain_sweeps.trial import run_trial
 
-    workers = max(trial.spec["config"]["trainer"]["workers"] for trial in sweep.check())
+    workers = _most_workers(sweep)
     queue = TrialQueue(sweep, run)
     if not queue.has_work:
-        return
+        return 0
     with (
         warnings.catch_warnings(action="ignore"),
         ray_running(*_local_resources(sweep.base)),
@@ -62,10 +75,11 @@ def run_trials(sweep: Sweep, run: Run) -> None:
         nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
         cpus, gpus = (int(max(node.get(kind, 0) for node in nodes)) for kind in ("CPU", "GPU"))
         _check_fits(workers, cpus, gpus)
-        at_once = min(
-            sweep.settings.at_once or cpus, run.spec["trial_count"], (gpus or cpus) // workers
-        )
-        resources = {"CPU": max(1, cpus // at_once), "GPU": workers if gpus else 0}
+        at_once = _fitting(sweep, cpus, gpus)
+        resources: dict[str, float] = {
+            "CPU": max(1, cpus // at_once),
+            "GPU": workers if gpus else 0,
+        }
         metric = sweep.settings.metric if sweep.prunes() else None
         logging.getLogger("ray").setLevel(logging.CRITICAL)
         tune.Tuner(
@@ -86,3 +100,4 @@ def run_trials(sweep: Sweep, run: Run) -> None:
                 callbacks=[KeepSignals()],
             ),
         ).fit()
+    return sweep.settings.at_once or (gpus or cpus) // workers * len(nodes)

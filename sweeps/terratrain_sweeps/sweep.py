@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -24,15 +22,13 @@ from terratrain.launch.spec import run_spec, settings_for, shards_to_resume
 from terratrain.plugins import installed
 from terratrain.tracking.provenance import provenance
 from terratrain.tracking.run import FINISHED, OUT_OF_TIME, RUNNING, Run, Stopped
+from terratrain_sweeps.plan import Overrides, Trial, check_count, combinations
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
     from optuna.distributions import BaseDistribution
 
-MAX_TRIALS = 10_000
 _RESUMABLE_KEYS = ("sweep.metric", "sweep.mode", "sweep.at_once", "sweep.retries")
-
-Overrides = dict[str, Any]  # values by dotted key
 
 
 @dataclass
@@ -49,13 +45,7 @@ class Analysis:
     summary: str = ""
     values: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)
-
-
-@dataclass
-class Trial:
-    overrides: Overrides
-    spec: dict[str, Any]
-    shards: Shards
+    pages: dict[str, str] = field(default_factory=dict)  # HTML, by file name
 
 
 class Sweep:
@@ -80,7 +70,17 @@ class Sweep:
     def prunes(self) -> bool:
         return False
 
-    def analyse(self, runs: Sequence[Run]) -> Analysis:
+    def trunk(self, trial: Trial) -> tuple[str, int] | None:
+        """A name that trials share if they begin alike, and the step at which this one parts."""
+        return None
+
+    def name_of(self, overrides: Overrides) -> str:
+        return " ".join(
+            f"{key.rpartition('.')[2]}={f'{value:.3g}' if isinstance(value, float) else value}"
+            for key, value in overrides.items()
+        )
+
+    def analyse(self, sweep: Run, runs: Sequence[Run]) -> Analysis:
         """From the trials that finished."""
         return Analysis()
 
@@ -114,7 +114,7 @@ class Sweep:
         sweep = cls(
             run.spec["sweep"], validate(cls.Settings, config["sweep"]), base, run.spec["given"]
         )
-        settings = sweep._settings_of(sweep._examples()[0])
+        settings = sweep._settings_of(run.spec["first_overrides"])
         sweep._shards[digest(dump(settings.data))] = shards_to_resume(run, settings)
         return sweep
 
@@ -135,18 +135,17 @@ class Sweep:
         """A checked trial, with its data prepared."""
         if (key := digest(overrides)) not in self._trials:
             settings = self._settings_of(overrides)
-            settings.name = _name_by_difference(dump(overrides)) or settings.name
+            settings.name = self.name_of(dump(overrides)) or settings.name
             if (data := digest(dump(settings.data))) not in self._shards:
                 self._shards[data] = prepare(settings)
             shards = self._shards[data]
-            self._trials[key] = Trial(overrides, run_spec(settings, shards), shards)
+            self._trials[key] = Trial(overrides, settings, run_spec(settings, shards), shards)
         return self._trials[key]
 
     def _examples(self) -> list[Overrides]:
         """The grid, at both ends of any sampled ranges: what can be checked before the start."""
         grid = self.grid()
-        if len(grid) * self.points > MAX_TRIALS:
-            raise _too_many(len(grid) * self.points)
+        check_count(len(grid) * self.points)
         ends = {
             key: getattr(values, "choices", None) or (values.low, values.high)  # type: ignore[attr-defined]
             for key, values in self.space().items()
@@ -168,6 +167,7 @@ class Sweep:
             "sweep": self.name,
             "config": dump(self.base) | {"sweep": dump(self.settings)},
             "given": self.given,
+            "first_overrides": dump(self.check()[0].overrides),
             "trial_count": len(self.grid()) * self.points,
             **{
                 k: first[k] for k in ("about", "shards", "fingerprint", "source_state", "synthetic")
@@ -178,7 +178,7 @@ class Sweep:
     def describe(self) -> dict[str, Any]:
         """For a dry run. Sampled keys show the ends of their ranges."""
         trials = [
-            {"overrides": dump(trial.overrides)}
+            {"name": trial.settings.name, "overrides": dump(trial.overrides)}
             | {key: trial.spec[key] for key in ("parameters", "steps", "config")}
             for trial in self.check()
         ]
@@ -203,10 +203,12 @@ class Sweep:
         ranking = self.rank(runs)
         if not ranking:
             raise _no_result(runs)
-        analysis = self.analyse([run for run in runs if self.score(run) is not None])
+        analysis = self.analyse(sweep, [run for run in runs if self.score(run) is not None])
         best = sweep.sibling(ranking[0]["run_ids"][0]).refresh()
         for name, figure in analysis.figures.items():
             sweep.log_figure(name, figure)
+        for name, page in analysis.pages.items():
+            sweep.log_text(f"reports/{name}", page)
         numbers = {k: v for k, v in analysis.values.items() if isinstance(v, float)}
         numbers[f"best_{self.settings.metric}"] = best.metrics[self.settings.metric]
         sweep.log_metrics(len(runs), {name: [value] for name, value in numbers.items()})
@@ -249,29 +251,8 @@ class Sweep:
         return sorted(ranking, key=lambda entry: (entry["unfinished"] > 0, sign * entry["mean"]))
 
 
-def combinations(grid: Config) -> list[Overrides]:
-    axes = {k: v if isinstance(v, list) else [v] for k, v in flatten(grid).items()}
-    if empty := [key for key, values in axes.items() if not values]:
-        raise UserError(f"sweep.grid.{empty[0]} is empty. Give it values, as [a,b].")
-    if (count := math.prod(map(len, axes.values()))) > MAX_TRIALS:
-        raise _too_many(count)
-    cells = (dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values()))
-    return list({digest(cell): cell for cell in cells}.values())
-
-
-def _too_many(count: int) -> UserError:
-    return UserError(f"That is {count:,} trials, and the limit is {MAX_TRIALS:,}. Sample instead.")
-
-
 def _without_seed(run: Run) -> Overrides:
     return {key: value for key, value in run.spec["overrides"].items() if key != "seed"}
-
-
-def _name_by_difference(overrides: Overrides) -> str:
-    return " ".join(
-        f"{key.rpartition('.')[2]}={f'{value:.3g}' if isinstance(value, float) else value}"
-        for key, value in overrides.items()
-    )
 
 
 def _no_result(runs: Sequence[Run]) -> Exception:

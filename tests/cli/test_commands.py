@@ -15,6 +15,8 @@ import xarray as xr
 from helpers import COMMAND, leftovers, start, wait_until
 from terratrain.cli.main import main
 
+POWERS = (10**6, 10**7, 10**8, 10**9)
+
 
 @pytest.fixture
 def run_cli(monkeypatch, capfd):
@@ -82,6 +84,11 @@ def test_bad_input_exits_2_and_leaves_nothing_half_done(
         ("sweep search task=line sweep.uniform.trainer.lr=[-1.0,2]", "trainer.lr cannot be -1.0"),
         ("sweep search task=line sweep.grid.trainer.workers=[1,999]", "asks for 999 workers"),
         ("sweep search task=line sweep.choice.seed=[1,2] sweep.samples=99999", "the limit is"),
+        ("sweep gpt_scaling model.width=8", "Use sweep.sizes"),
+        ("sweep gpt_scaling sweep.grid.data.split=[random]", "Use sweep.splits"),
+        ("sweep gpt_scaling sweep.sizes=[big]", "sweep.sizes cannot be 'big'"),
+        ("fit-law abc", "No run or sweep"),
+        ("fit-law absent.csv", "absent.csv"),
         ("resume abc", "No run or sweep"),
         ("register abc --name x", "No run or sweep"),
         ("inspect absent.nc", "does not exist"),
@@ -117,10 +124,12 @@ def test_every_command_says_where_its_results_are_and_what_is_next(run_cli):
     assert both("evaluate", uri, "cube.nc")["metrics"]["rmse"] > 0
     assert both("sync") == {"synced": 0}
     assert {check["status"] for check in both("doctor")["checks"]} == {"ok"}
-    planned = json.loads(
-        run_cli("sweep", "gpt_scaling", "data.source=cube.nc", "--dry-run", "--json")[1]
-    )
-    assert len(planned["trials"]) == 6 and len(both("runs")["runs"]) == 2
+    search = ["sweep", "search", "task=line", "sweep.grid.seed=[1,2,3]", "--dry-run"]
+    assert "3 trials would run" in run_cli(*search)[1] and len(both("runs")["runs"]) == 2
+    rows = [f"{n},{d},{2 + 400 / n**0.3 + 900 / d**0.4}" for n in POWERS for d in POWERS]
+    Path("runs.csv").write_text("\n".join(["parameters,tokens,loss", *rows]))
+    assert both("fit-law", "runs.csv", "--report", "law.html")["beta"] == pytest.approx(0.4)
+    assert "<img" in Path("law.html").read_text()
 
 
 def test_help_imports_nothing_heavy():

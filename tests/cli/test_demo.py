@@ -59,22 +59,21 @@ def test_the_demo_does_the_whole_job_on_loopback_and_leaves_nothing_behind(tmp_p
     assert addresses and addresses <= LOOPBACK
     assert not list((tmp_path / "user").iterdir()) and not leftovers()
     assert sorted(path.name for path in tmp_path.iterdir()) == ["home", "trace", "user"]
-    assert all(
-        re.match(r"\d/4 |Preparing|Sweep |layers=", line) for line in done.stderr.splitlines()
-    )
+    assert all(re.match(r"\d/4 |Preparing|Sweep |size=", line) for line in done.stderr.splitlines())
 
     result = json.loads(done.stdout)
-    assert [Path(picture).name for picture in result["pictures"]] == ["law.png", "prediction.png"]
+    assert {Path(picture).name for picture in result["pictures"]} >= {"law.png", "prediction.png"}
     forecast = xr.load_dataset(result["prediction"])
     assert forecast.ndvi.notnull().all() and forecast.attrs["synthetic"]
     client = connect()
     runs = client.search_runs([client.get_experiment_by_name("demo-synthetic").experiment_id])
     (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
     trials = [run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
-    assert len(trials) == 5 and {run.info.status for run in runs} == {"FINISHED"}
+    assert len(trials) == 12 and {run.info.status for run in runs} == {"FINISHED"}
     best = min(trials, key=lambda run: run.data.metrics["val_loss"])
     champion = client.get_model_version_by_alias("vegetation-synthetic-demo", "champion")
     assert champion.run_id == best.info.run_id and parent.data.metrics["alpha"] > 0
+    assert client.list_artifacts(parent.info.run_id, "reports")[0].path == "reports/law.html"
 
 
 @pytest.mark.slow

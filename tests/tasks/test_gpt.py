@@ -10,17 +10,22 @@ from terratrain_tasks.layers.gpt import GPT
 @pytest.fixture
 def gpt():
     torch.manual_seed(0)
-    return GPT(inputs=5, outputs=3, width=24, layers=2, context=20).double()
+    return GPT(width=24, layers=2, context=20).double()
+
+
+def as_published(width, layers):
+    maps = torch.nn.Linear(5, width), torch.nn.Linear(width, 5)
+    return torch.nn.Sequential(maps[0], GPT(width, layers, context=1005), maps[1])
 
 
 def test_it_is_causal(gpt):
-    x = torch.randn(1, 20, 5, dtype=torch.float64)
+    x = torch.randn(1, 20, 24, dtype=torch.float64)
     influence = torch.autograd.functional.jacobian(gpt, x).abs().sum(dim=(0, 2, 3, 5))
     assert torch.equal(influence > 0, torch.ones(20, 20).tril().bool())
 
 
 def test_a_rollout_with_memory_equals_one_without(gpt):
-    x, memory = torch.randn(4, 20, 5, dtype=torch.float64), gpt.new_memory(20)
+    x, memory = torch.randn(4, 20, 24, dtype=torch.float64), gpt.new_memory(20)
     parts = [gpt(part, memory) for part in x.split([13, *[1] * 7], dim=1)]
     torch.testing.assert_close(torch.cat(parts, dim=1), gpt(x))
 
@@ -57,12 +62,12 @@ def test_a_block_equals_torchs_own(gpt):
 def test_presets_have_the_published_sizes(preset, published):
     model = compose("vegetation", {"model": preset}).model
     with torch.device("meta"):
-        network = GPT(5, 5, model.width, model.layers, context=1005)
+        network = as_published(model.width, model.layers)
     assert sum(parameter.numel() for parameter in network.parameters()) == published
 
 
 def test_counted_flops_equal_the_formula():
-    network = GPT(5, 5, 128, 2, context=1005)
+    network = as_published(128, 2)
     features = torch.randn(1, 1005, 5, requires_grad=True)
     counted = flops_per_sample(Descend(network, lambda batch: network(features).sum((1, 2))), {})
     input_gradient = 2 * 5 * 128  # which the formula includes and nobody computes

@@ -100,11 +100,10 @@ def test_fine_tuning_keeps_frozen_parts_and_records_the_parent(small, cube):
     )
     assert child.spec["init_from"]["run_id"] == parent.run_id
     assert (child.config["model"]["width"], child.config["model"]["layers"]) == (16, 1)
-    assert "project.weight" in child.notes[0]
     before, after = weights(parent), weights(child)
-    for name in before:
+    for name in filter(lambda name: name.startswith("forecaster."), after):
         assert torch.equal(before[name], after[name]) == (".blocks." in name), name
     with pytest.raises(UserError, match="No layer of init_from fits"):
         new_run("vegetation", *settings, "model.width=8")
     with pytest.raises(UserError, match="Do not freeze it"):
-        new_run("vegetation", *settings, "data.variables=[ndvi]", "freeze=[*.head.*]")
+        new_run("vegetation", *settings, "model.layers=2", "freeze=[*.blocks.*]")

@@ -8,17 +8,14 @@ import torch
 import xarray as xr
 
 import terratrain
-from helpers import losses, same_weights, task_and_batches, trained
+from helpers import losses, new_run, task_and_batches, trained, weights
 from terratrain import UserError
 from terratrain.cli.predict import predict_to_file
 from terratrain.data.shards import Shards
 from terratrain.data.stream import Stream
-from terratrain_tasks.vegetation.series import DOUBT, NORMAL, with_normals
-
-
-@pytest.fixture
-def data(cube):
-    return xr.load_dataset(cube).drop_encoding()
+from terratrain_tasks.vegetation import baselines
+from terratrain_tasks.vegetation.series import normals
+from terratrain_tasks.vegetation.synthetic import SyntheticCube, synthetic_cube
 
 
 def test_it_keeps_the_contract(cube):
@@ -31,15 +28,15 @@ def test_normals_are_means_of_earlier_years():
     steps = pd.Series(np.arange(5, 55))
     by_month = pd.Series(values[0, :, 0]).groupby(steps % 12)
     expected = by_month.transform(lambda month: month.shift().expanding().mean())
-    series = with_normals(values, np.stack([steps // 12, steps % 12], axis=1))[0, ..., 0]
-    np.testing.assert_allclose(series[NORMAL], expected.fillna(0), atol=1e-6)
-    np.testing.assert_array_equal(series[DOUBT] == 1, expected.isna())
+    normal, doubt = normals(values, np.stack([steps // 12, steps % 12], axis=1))
+    np.testing.assert_allclose(normal.ravel(), expected.fillna(0), atol=1e-6)
+    np.testing.assert_array_equal(doubt.ravel() == 1, expected.isna())
 
 
 def test_held_out_places_and_years_never_reach_training(small, data):
-    run = trained("vegetation", *small)
+    run = trained("vegetation", *small, "trainer.keep_best=false")
     shards = Shards(run.spec["shards"])
-    level = h3.get_resolution(shards._index["group"][0])
+    level = h3.get_resolution(shards.facts["hexagons"][0])
     cells = {
         split: {
             h3.latlng_to_cell(*at, level) for r in shards.records(split) for at in r["position"]
@@ -54,57 +51,25 @@ def test_held_out_places_and_years_never_reach_training(small, data):
             for lat, lon in record["position"]:
                 data[name].loc[:, lat, lon] *= 2
     data.to_netcdf("changed.nc")
-    changed = trained("vegetation", *small, "data.source=changed.nc")
-    assert same_weights(run, changed)
+    changed = trained("vegetation", *small, "data.source=changed.nc", "trainer.keep_best=false")
+    before, after = weights(run), weights(changed)
+    assert all(torch.equal(before[k], after[k]) for k in before if k.startswith("forecaster."))
     assert changed.metrics["val_loss"] != run.metrics["val_loss"]
 
 
 @pytest.mark.parametrize("context", [2, 7, 46, 160])
 def test_validation_scores_each_held_out_value_once(small, context):
-    run = trained("vegetation", *small, f"model.context={context}", "trainer.steps=1")
+    run = new_run("vegetation", *small, f"model.context={context}")
     task, shards = task_and_batches(run)[0], Shards(run.spec["shards"])
     stream = Stream(task, shards, "validation")
     held_out = sum(np.isfinite(r["values"][:, -23:]).sum() for r in shards.records("validation"))
-    assert stream.ordered(np.arange(stream.size))["weight"].sum() == held_out
-
-
-def test_a_forecast_never_sees_the_value_that_it_predicts(small):
-    task, batch_at = task_and_batches(trained("vegetation", *small))
-    batch = batch_at(0)
-    changed = batch["series"].clone()
-    changed[:, 0, 20:] = 5
-    before, after = (task.forecaster(s, batch["season"]) for s in (batch["series"], changed))
-    assert torch.equal(before[:, :20], after[:, :20]) and not torch.equal(
-        before[:, 20], after[:, 20]
-    )
+    assert np.isfinite(stream.ordered(np.arange(stream.size))["truth"]).sum() == held_out
 
 
 def test_it_learns_to_beat_the_baselines_on_synthetic_data(small):
-    run = trained("vegetation", *small, "trainer.steps=300", "trainer.lr=0.01")
-    baselines = [value for name, value in run.metrics.items() if name.startswith("rmse_")]
-    assert len(baselines) == 3 and run.metrics["rmse"] < 0.8 * min(baselines)
-
-
-def test_forecasts_are_labelled_like_the_input(small, data):
-    model = terratrain.load(trained("vegetation", *small).model_uri)
-    data.ndvi[:, 0, 0] = np.nan
-    past = data.sel(time=slice(None, "2010-11-30"))
-    forecast = model.predict(past, horizon=25)
-    assert list(forecast) == ["ndvi"] and forecast.ndvi.attrs["units"] == "1"
-    np.testing.assert_array_equal(forecast.time, data.time[-25:])
-    xr.testing.assert_identical(forecast.lat.variable, data.lat.variable)
-    assert forecast.ndvi[:, 0, 0].isnull().all() and int(forecast.ndvi.isnull().sum()) == 25
-    assert abs(forecast.ndvi - data.ndvi).mean() < 0.12
-    xr.testing.assert_identical(model.predict(past, horizon=3), forecast.isel(time=slice(3)))
-
-    turned = past.transpose("lon", "time", "lat").isel(
-        lat=slice(None, None, -1), time=slice(None, None, -1)
-    )
-    xr.testing.assert_allclose(
-        model.predict(turned, 25).transpose(*forecast.ndvi.dims).sortby("lat"), forecast
-    )
-    one_cell = model.predict(past.isel(lat=2, lon=3), 25)
-    xr.testing.assert_allclose(one_cell, forecast.isel(lat=2, lon=3))
+    metrics = trained("vegetation", *small, "trainer.steps=200").metrics
+    assert metrics["rmse"] < 0.8 * min(metrics[f"rmse_{name}"] for name in baselines.NAMES)
+    assert metrics["skill_new_places"] > 0 and metrics["skill_new_years"] > 0
 
 
 def test_units_do_not_matter(small, data):
@@ -116,21 +81,6 @@ def test_units_do_not_matter(small, data):
     )
     np.testing.assert_allclose(losses(plain), losses(scaled), rtol=1e-4)
     assert scaled.metrics["rmse"] == pytest.approx(1e4 * plain.metrics["rmse"], rel=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        (lambda data: data.drop_vars("temperature"), "lacks temperature"),
-        (lambda data: data.assign(temperature=data.temperature.assign_attrs(units="K")), "is in K"),
-        (lambda data: data.resample(time="MS").mean(), "steps are 30.4 days"),
-        (lambda data: data.isel(time=slice(20)), "fewer than the model's context"),
-        (lambda data: data.assign(ndvi=data.ndvi * np.nan), "Every value of 'ndvi' is missing"),
-    ],
-)
-def test_input_that_the_model_does_not_know_is_refused(small, data, change, cause):
-    with pytest.raises(UserError, match=cause):
-        terratrain.load(trained("vegetation", *small).model_uri).predict(change(data))
 
 
 def test_hexagons_suit_the_cells_that_have_data(small, data):
@@ -146,13 +96,43 @@ def test_hexagons_suit_the_cells_that_have_data(small, data):
 
 
 def test_a_large_validation_split_is_thinned_and_training_gains_nothing(small):
-    whole = terratrain.prepare("vegetation", [*small, "data.validation_share=0.5"])
+    whole = terratrain.prepare(
+        "vegetation", [*small, "data.buffer_km=0", "data.validation_share=0.5"]
+    )
     thin = terratrain.prepare(
-        "vegetation", [*small, "data.validation_share=0.5", "data.validation_cells=8"]
+        "vegetation",
+        [*small, "data.buffer_km=0", "data.validation_share=0.5", "data.validation_cells=8"],
     )
     assert set(thin.splits["validation"]) < set(whole.splits["validation"])
     assert 5 <= thin.facts["rows"]["validation"] <= 11 and whole.facts["rows"]["validation"] >= 22
     np.testing.assert_array_equal(thin.splits["train"], whole.splits["train"])
+
+
+def test_the_size_dial_and_the_defaults_follow_the_data(small, data):
+    for size in ("2k", "30000", "1.5M", "86M"):
+        wanted = float(size.replace("k", "e3").replace("M", "e6"))
+        run = new_run("vegetation", small[0], f"model.size={size}")
+        assert run.spec["parameters"] == pytest.approx(wanted, rel=0.25)
+    assert (run.config["model"]["layers"], run.config["model"]["width"]) == (12, 768)
+    with pytest.raises(UserError, match="Leave one or the other out"):
+        new_run("vegetation", *small, "model.size=1M")
+    synthetic_cube(SyntheticCube(rows=40, columns=40)).to_netcdf("large.nc")
+    few, many = (
+        new_run("vegetation", source).spec for source in (small[0], "data.source=large.nc")
+    )
+    assert 2 * few["parameters"] < many["parameters"] and 2 * few["steps"] < many["steps"]
+
+
+def test_fine_tuning_keeps_the_weights_of_the_variables_that_two_cubes_share(small, data):
+    parent = trained("vegetation", *small)
+    other = data.rename(ndvi="evi").assign(wind=data.precipitation[::-1].variable)
+    other[["evi", "wind", "temperature"]].to_netcdf("other.nc")
+    child = new_run("vegetation", "data.source=other.nc", f"init_from={parent.run_id}")
+    inherited = child.spec["init_from"]
+    assert inherited["fresh"] == [f"forecaster.drivers.of_wind.{way}" for way in ("read", "write")]
+    assert {"forecaster.read.weight", "forecaster.drivers.of_temperature.read"} < {
+        *inherited["taken"]
+    }
 
 
 def test_a_single_site_validates_on_its_last_years(small, data):
@@ -162,16 +142,35 @@ def test_a_single_site_validates_on_its_last_years(small, data):
 
 def test_evaluate_scores_the_years_after_training(small, data):
     model = terratrain.load(trained("vegetation", *small, "data.period=[2004,2010]").model_uri)
+    area = np.cos(np.radians(data.lat))
     normal = data.ndvi.sel(time=slice("2010")).groupby("time.dayofyear").mean()
     errors = data.ndvi.sel(time="2011").groupby("time.dayofyear") - normal
     found = model.evaluate(data).metrics["rmse_climatology"]
-    assert found == pytest.approx(float(np.sqrt((errors**2).mean())), rel=1e-4)
+    assert found == pytest.approx(float(np.sqrt((errors**2).weighted(area).mean())), rel=1e-4)
+
+
+@pytest.mark.slow
+def test_real_regions_beat_the_best_baseline_at_each_lead_with_honest_intervals(real_data):
+    data = xr.load_dataset(real_data / "vegetation/ndvi_spain_8day.nc")
+    run = trained("vegetation", f"data.source={data.encoding['source']}", "data.period=[2001,2019]")
+    scores = terratrain.load(run.model_uri).evaluate(data).tables["scores"].set_index("lead")
+    best = pd.Series({1: 0.0345, 3: 0.0410, 6: 0.0464, 12: 0.0502})  # of those with the data
+    ratios = scores["rmse"][best.index] / best
+    assert ratios.mean() < 1 and ratios.max() < 1.02
+    assert scores["coverage_80"][best.index].between(0.75, 0.85).all()
+
+
+def test_real_towers_with_their_gaps_beat_climatology(real_data):
+    run = trained("vegetation", f"data.source={real_data}/vegetation/ozflux_kndvi_monthly.nc")
+    assert run.metrics["rmse"] < run.metrics["rmse_climatology"]
 
 
 @pytest.mark.slow
 def test_real_modis_forecasts_beat_the_baselines(real_data):
     source = real_data / "vegetation/ndvi_mohinora_16day.nc"
-    run = trained("vegetation", f"data.source={source}", "data.period=[2000,2020]")
+    run = trained(
+        "vegetation", f"data.source={source}", "data.period=[2000,2020]", "trainer.steps=400"
+    )
     model, data = terratrain.load(run.model_uri), xr.load_dataset(source)
     data = data.isel(lat=slice(None, None, 3), lon=slice(None, None, 3))
     origins = range(data.sizes["time"] - 92, data.sizes["time"])

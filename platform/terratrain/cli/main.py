@@ -1,5 +1,6 @@
 """The commands. Each calls the Python interface, and imports only what it needs."""
 
+import json
 import sys
 from pathlib import Path
 from typing import Any
@@ -119,7 +120,7 @@ def resume(run_id: str, overrides: list[str]) -> Any:
 @cli.command()
 @click.argument("name")
 @_settings
-@click.option("--dry-run", is_flag=True, help="Check and list the trials, and run none.")
+@click.option("--dry-run", is_flag=True, help="Check and list the trials, and keep nothing.")
 @command_output
 def sweep(name: str, overrides: list[str], dry_run: bool) -> Any:
     """Train many models with Ray Tune, and say which is best.
@@ -127,6 +128,21 @@ def sweep(name: str, overrides: list[str], dry_run: bool) -> Any:
     Example: terratrain sweep NAME task=TASK data.source=cube.nc sweep.grid.seed=[1,2,3]
     """
     return terratrain.sweep(name, overrides, dry_run)
+
+
+@cli.command()
+@click.argument("source", metavar="CSV_OR_SWEEP_ID")
+@click.option("--flops", type=float, help="The budget to plan for, such as 1e18.")
+@click.option("--hours", type=float, help="The budget in device-hours.")
+@click.option("--drop-highest", default=0, metavar="K", help="Leave out the K highest losses.")
+@click.option("--report", type=Path, help="An .html page to write.")
+@command_output
+def fit_law(source: str, **options: Any) -> Any:
+    """Fit a scaling law, and say which model a budget should train.
+
+    Example: terratrain fit-law a1b2c3d4e5 --hours 500 --report law.html
+    """
+    return terratrain.fit_law(source, **options)
 
 
 @cli.command()
@@ -183,15 +199,23 @@ def register(run_id: str, name: str, alias: str) -> Any:
 @_output
 @click.option("--horizon", metavar="STEPS_OR_DURATION", help="Such as 12 or 90D.")
 @click.option("--plot", type=Path, help="A .png or .pdf to draw the result in.")
+@click.argument("options", nargs=-1, metavar="[OPTION=VALUE]...")
 @command_output
-def predict(model: str, source: str, output: Path, horizon: str | None, plot: Path | None) -> Any:
+def predict(
+    model: str,
+    source: str,
+    output: Path,
+    horizon: str | None,
+    plot: Path | None,
+    options: list[str],
+) -> Any:
     """Apply a model: a folder, a run's id, or models:/NAME@ALIAS.
 
     Example: terratrain predict models:/best@champion cube.nc -o forecast.nc --horizon 12
     """
     from terratrain.cli.predict import predict_to_file
 
-    return predict_to_file(model, source, output, horizon, plot)
+    return predict_to_file(model, source, output, horizon, plot, options)
 
 
 @cli.command()
@@ -203,7 +227,9 @@ def evaluate(model: str, source: str) -> Any:
 
     Example: terratrain evaluate models:/best@champion cube.nc
     """
-    return {"metrics": terratrain.load(model).evaluate(source).metrics}
+    report = terratrain.load(model).evaluate(source)
+    tables = {name: json.loads(t.to_json(orient="records")) for name, t in report.tables.items()}
+    return {"metrics": report.metrics, "tables": tables}
 
 
 def main() -> None:

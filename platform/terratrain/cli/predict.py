@@ -1,16 +1,23 @@
 """`terratrain predict`: from a file to a file."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from terratrain.api import load
+from terratrain.config.overrides import parse_options
 from terratrain.data.source import check_output, open_source, write_dataset
 from terratrain.errors import UserError
 from terratrain.files import atomic
 
 
 def predict_to_file(
-    model_uri: str, source: str, output: Path, horizon: str | None = None, plot: Path | None = None
+    model_uri: str,
+    source: str,
+    output: Path,
+    horizon: str | None = None,
+    plot: Path | None = None,
+    options: Sequence[str] = (),
 ) -> dict[str, Any]:
     check_output(output)
     if output.resolve() == Path(source).resolve():
@@ -20,7 +27,9 @@ def predict_to_file(
     dataset = open_source(source)
     model = load(model_uri)
     prediction = model.predict(
-        dataset, int(horizon) if horizon and horizon.isdecimal() else horizon
+        dataset,
+        int(horizon) if horizon and horizon.isdecimal() else horizon,
+        **parse_options(options),
     )
     write_dataset(prediction, output)
     figure = model.task.plot(dataset, prediction) if plot else None

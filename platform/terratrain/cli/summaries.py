@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from datetime import timedelta
 from typing import Any
 
 from rich.console import Console
@@ -12,7 +13,17 @@ from terratrain.environment import home
 Result = Mapping[str, Any]
 
 _RUNS_SHOWN = 40
-_ABOUT_SPEED = ("_step", "_seconds", "_second", "_gb", "data_wait", "mfu", "parameters")
+_ABOUT_SPEED = (
+    "_step",
+    "_seconds",
+    "_second",
+    "_gb",
+    "data_wait",
+    "mfu",
+    "parameters",
+    "flops",
+    "tokens",
+)
 _terminal = Console(markup=False, emoji=False, highlight=False)
 _out = _terminal if _terminal.is_terminal else Console(markup=False, emoji=False, width=200)
 
@@ -90,11 +101,38 @@ def train(result: Result) -> None:
         _next(f"resume {run_id}")
 
 
+def _dry_run(result: Result) -> None:
+    counts = ("parameters", "steps", "epochs", "flops", "memory_gb", "device_hours")
+    columns = ["name", *(name for name in counts if name in result["trials"][0])]
+    _table(([trial[name] for name in columns] for trial in result["trials"]), columns)
+    if "seconds" in result:
+        _line(
+            f"In all, {result['flops']:.3g} FLOPs ({result['flops_without_branching']:.3g} without "
+            f"branching) and {result['device_hours']:.3g} device-hours: about "
+            f"{timedelta(seconds=round(result['seconds']))} here."
+        )
+    _line(f"{result['trial_count']} trials would run. To run them, leave out --dry-run.")
+
+
+def _next_run(analysis: Result) -> list[str]:
+    command = (analysis.get("next_run") or {}).get("command")
+    return [command.removeprefix("terratrain ")] if command else []
+
+
+def fit_law(result: Result) -> None:
+    rows = [(name, result[name], *ends) for name, ends in result["intervals"].items()]
+    _table(rows, ["", "fit", f"{result['level']:.0%} from", "to"])
+    _line(result["summary"])
+    for doubt in result["doubts"][1:]:
+        _line(doubt)
+    if result["report"]:
+        _line(f"The report is {result['report']}")
+    _next(*_next_run(result) or ["fit-law CSV_OR_SWEEP_ID --flops BUDGET --report law.html"])
+
+
 def sweep(result: Result) -> None:
     if "sweep_id" not in result:
-        planned = [(t["overrides"], f"{t['parameters']:,}", t["steps"]) for t in result["trials"]]
-        _table(planned, ["settings", "parameters", "steps"])
-        _line(f"{result['trial_count']} trials would run. To run them, leave out --dry-run.")
+        _dry_run(result)
         return
     sweep_id = result["sweep_id"]
     rows = [
@@ -110,9 +148,9 @@ def sweep(result: Result) -> None:
     ]
     _table(rows, ["run", "trial", "status", "parameters", "val_loss", ""])
     _line(f"Sweep {sweep_id} is {result['status']}. {result['message'] or result['summary']}")
-    _line(f"Its plots and journal are in {result['folder']}")
+    _line(f"Its plots, reports and journal are in {result['folder']}")
     if result["status"] == "FINISHED":
-        _next(f"register {sweep_id} --name NAME", "ui")
+        _next(*_next_run(result["analysis"]), f"register {sweep_id} --name NAME", "ui")
     else:
         _next(f"resume {sweep_id}")
 
@@ -169,6 +207,9 @@ def predict(result: Result) -> None:
 
 def evaluate(result: Result) -> None:
     _table(result["metrics"].items())
+    for rows in result["tables"].values():
+        _line()
+        _table((row.values() for row in rows), list(rows[0]))
     _next("predict MODEL INPUT -o prediction.nc")
 
 

@@ -1,6 +1,7 @@
 """From `key=value` text to a checked dataclass."""
 
 import dataclasses
+import json
 import typing
 from collections.abc import Iterable, Mapping
 from functools import cache, reduce
@@ -49,6 +50,22 @@ def _value(key: str, text: str, kind: Any) -> Any:
             raise UserError(f"Cannot read {key}={text}. Write a list as [a,b], a table as {{a:1}}.")
         return text
     return override.value()
+
+
+def text_of(value: Any) -> str:
+    """As an override would give it."""
+    return (
+        value
+        if isinstance(value, str)
+        else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+    )
+
+
+def parse_options(overrides: Iterable[str]) -> Config:
+    """For a function's arguments, which have no schema: lists are read, and all else stays text."""
+    return {
+        k: _value(k, v, list if v.startswith("[") else str) for k, v in split(overrides).items()
+    }
 
 
 def _is_text(kind: Any) -> bool:

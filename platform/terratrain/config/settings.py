@@ -1,10 +1,18 @@
 """The settings that every task shares. A task adds its own by subclassing."""
 
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+)
 
 Share = Annotated[float, Field(gt=0, lt=1)]
 TagName = Annotated[str, Field(pattern=r"^\w[\w.\- ]*$", max_length=250)]  # as MLflow requires
@@ -14,6 +22,14 @@ Location = Annotated[
     str,
     AfterValidator(lambda text: text if "://" in text else str(Path(text).expanduser().absolute())),
 ]
+
+
+def _expand_suffix(count: Any) -> Any:
+    short = re.fullmatch(r"(\d+\.?\d*)([kmb])", str(count), re.IGNORECASE)
+    return round(float(short[1]) * 1000 ** " kmb".index(short[2].lower())) if short else count
+
+
+Count = Annotated[int, BeforeValidator(_expand_suffix), Field(gt=0)]  # 50000, 50k, 1.5M or 2B
 
 
 @dataclass
@@ -41,7 +57,7 @@ class TrainerSettings:
     optimizer: Literal["adamw", "muon", "sgd"] | None = None
     lr: PositiveFloat | None = None
     betas: tuple[Annotated[float, Field(ge=0, lt=1)], Share] = (0.9, 0.95)
-    weight_decay: NonNegativeFloat = 0.1
+    weight_decay: NonNegativeFloat | None = None
     clip: NonNegativeFloat = 1.0  # the largest gradient norm; 0 for no clipping
     schedule: Literal["wsd", "cosine", "constant"] = "wsd"
     warmup: Annotated[float, Field(ge=0, lt=1)] = 0.05  # share of the steps
@@ -60,6 +76,7 @@ class TrainerSettings:
     checkpoint_every: PositiveInt | None = None  # steps; by default every five minutes
     keep_checkpoints: Annotated[int, Field(ge=2)] = 3
     validate_every: PositiveInt | None = None  # steps; by default up to ten times a stage
+    keep_best: bool | None = None  # end with the weights that validated best
 
 
 @dataclass

@@ -2,8 +2,9 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from tempfile import TemporaryFile
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,6 +16,7 @@ from terratrain.data.axes import (
     wrap_longitude,
 )
 from terratrain.data.gaps import is_valid
+from terratrain.data.region import FIRST_INDICES
 from terratrain.data.timeline import Period, Timeline
 from terratrain.environment import folder_in_home
 from terratrain.errors import UserError
@@ -66,6 +68,12 @@ class Cube:
             raise UserError("The latitudes are not in degrees: some pass 90. Convert them.")
         return found[0], wrap_longitude(found[1])
 
+    def areas(self, lat: np.ndarray) -> np.ndarray:
+        """Relative areas of cells at these latitudes. Sites and projected cells count equally."""
+        axes = [find_coordinate(self.dataset, kind) for kind in ("latitude", "longitude")]
+        dims = {axis.dims for axis in axes if axis is not None and axis.ndim == 1}
+        return (np.cos(np.radians(lat)) if len(dims) == 2 else np.ones(len(lat))).astype("f4")
+
     def shape(self, tile: Tile) -> dict[str, int]:
         return {d: len(range(size)[tile.get(d, slice(None))]) for d, size in self.space.items()}
 
@@ -84,10 +92,13 @@ class Cube:
             room = BLOCK_BYTES // (math.prod(edges.values()) * self._cell_bytes)
             grown = self.space[dim] if self.is_one_block else edges[dim] * max(room, 1)
             edges[dim] = min(grown, self.space[dim])
-        slices = [
-            [slice(start, start + edges[dim]) for start in range(0, size, edges[dim])]
-            for dim, size in self.space.items()
-        ]
+        slices = []
+        for dim, size in self.space.items():
+            # A crop begins in the middle of a chunk.
+            first = self.dataset.encoding.get(FIRST_INDICES, {}).get(dim, 0)
+            before = first % self._chunk(dim) if edges[dim] < size else 0
+            starts = range(-before, size, edges[dim])
+            slices.append([slice(max(start, 0), start + edges[dim]) for start in starts])
         return [dict(zip(self.space, tile, strict=True)) for tile in itertools.product(*slices)]
 
     def read(self, tile: Tile, cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -149,11 +160,15 @@ class Cube:
             series[:, slice(steps[0], steps[-1] + 1) if in_order else steps] = values
         return series
 
-    def forecast(self, name: str, values: np.ndarray) -> xr.Dataset:
-        """Values[step, *space] for the steps after the last, as CF data on these coordinates."""
+    def labelled(self, name: str, values: Any, *leading: str) -> xr.Variable:
+        """Values[*leading, step, *space], described as this variable of the source is."""
         source = self.dataset[name]
         described = {k: v for k, v in source.attrs.items() if k in _DESCRIPTIVE_ATTRIBUTES}
         mapping = {k: v for k, v in source.encoding.items() if k == "grid_mapping"}
+        return xr.Variable((*leading, "time", *self.space), values, described, mapping)
+
+    def forecast(self, variables: Mapping[str, xr.Variable], steps: int) -> xr.Dataset:
+        """Labelled values for the steps after the last, as CF data on these coordinates."""
         positions = (find_coordinate(self.dataset, kind) for kind in ("latitude", "longitude"))
         kept = {*self.dataset.coords, *(found.name for found in positions if found is not None)}
         static = {
@@ -168,10 +183,10 @@ class Cube:
         origin = self.dataset[self.time].values[
             self.timeline.selected[self.timeline.steps.argmax()]
         ]
-        time = self.timeline.future(len(values))
+        time = self.timeline.future(steps)
         reference = {"standard_name": "forecast_reference_time"}
         return xr.Dataset(
-            {name: xr.Variable(("time", *self.space), values, described, mapping)},
+            variables,
             static
             | {
                 "time": time,

@@ -127,17 +127,18 @@ def _manifest(settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
     rows: Counter[str] = Counter()
     for entry in entries:
         rows[entry["group"]] += entry["rows"]
-    groups = plan.split(rows) if plan.split else hold_out(rows, settings.data.validation_share)
+    share = settings.data.validation_share
+    groups, about_split = plan.split(rows) if plan.split else (hold_out(rows, share), {})
     splits = {}
     for split, names in groups.items():
         members = set(names)
         splits[split] = [n for n, entry in enumerate(entries) if entry["group"] in members]
     if not splits.get("train"):
         raise UserError("The source holds nothing to train on. Check data.source and data.period.")
-    if plan.validation_rows and "validation" in splits:
-        held_out = sum(entries[number]["rows"] for number in splits["validation"])
-        splits["validation"] = splits["validation"][:: math.ceil(held_out / plan.validation_rows)]
-    facts = plan.facts | {
+    for split in splits.keys() - {"train"} if plan.validation_rows else ():
+        held_out = sum(entries[number]["rows"] for number in splits[split])
+        splits[split] = splits[split][:: math.ceil(held_out / (plan.validation_rows or 1))]
+    facts = (plan.facts | about_split) | {
         "rows": {split: sum(entries[n]["rows"] for n in ns) for split, ns in splits.items()},
         "sums": {split: _total([entries[n]["sums"] for n in ns]) for split, ns in splits.items()},
     }

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 Arrays = dict[str, np.ndarray]
-Splits = dict[str, list[str]]
+Splits = dict[str, list[str]]  # groups, by the name of the split
+Facts = dict[str, Any]  # JSON that travels with shards and models
 
 
 @dataclass
@@ -24,8 +25,9 @@ class Plan:
     """Pieces run in parallel, and an interrupted `prepare` keeps those that finished."""
 
     pieces: Sequence[Callable[[], Iterable[Record]]]
-    facts: dict[str, Any] = field(default_factory=dict)  # JSON; travels with shards and models
-    # From rows by group to groups by split. By default, `split.hold_out`.
-    split: Callable[[Mapping[str, int]], Splits] | None = None
-    # Beyond this, validation takes evenly spread records, and the other held-out ones go unused.
+    facts: Facts = field(default_factory=dict)
+    # From rows by group to splits, and facts about them. By default, `split.hold_out`. Besides
+    # "train" and "validation" there may be "evaluation", which `Task.evaluate` then gets too.
+    split: Callable[[Mapping[str, int]], tuple[Splits, Facts]] | None = None
+    # Beyond this, a split other than "train" takes evenly spread records, and leaves the others.
     validation_rows: int | None = None

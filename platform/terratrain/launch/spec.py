@@ -59,11 +59,18 @@ def run_spec(settings: Settings, shards: Shards) -> dict[str, Any]:
     task.settings.trainer.steps = sum(stage.steps for stage in stages)
     if len(stages) == 1:
         task.settings.trainer.batch_size = stages[0].batch_size
+    samples, tokens = (
+        sum(stage.steps * stage.batch_size for stage in stages),
+        task.tokens_a_sample(),
+    )
+    one_pass = int(task.samples(shards.rows[shards.splits["train"]], "train").sum())
     spec = {
         "config": dump(task.settings),
         "about": task.describe(),
         "steps": task.settings.trainer.steps,
-        "samples": sum(stage.steps * stage.batch_size for stage in stages),
+        "samples": samples,
+        "tokens": samples * tokens,
+        "unique_tokens": one_pass * tokens,
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
         "shards": without_credentials(shards.location),
         "fingerprint": shards.fingerprint,
@@ -82,13 +89,13 @@ def _inheritance(task: Task, parent: Path) -> dict[str, Any]:
         shapes = {name: tuple(file.get_slice(name).get_shape()) for name in file.keys()}  # noqa: SIM118
     own = {name: tuple(tensor.shape) for name, tensor in task.state_dict().items()}
     taken = [name for name, shape in own.items() if shapes.get(name) == shape]
-    if not any(len(own[name]) > 1 for name in taken):
+    trainable = {name: parameter.requires_grad for name, parameter in task.named_parameters()}
+    if not any(len(own[name]) > 1 for name in taken if name in trainable):
         raise UserError(
             "No layer of init_from fits this model. Leave the model's sizes out, so that they "
             "come from the parent."
         )
     fresh = [name for name in own if name not in taken]
-    trainable = {name: parameter.requires_grad for name, parameter in task.named_parameters()}
     if stuck := [name for name in fresh if trainable.get(name) is False]:
         raise UserError(f"{stuck[0]} does not fit the parent, so it must train. Do not freeze it.")
     run_id = read_description(parent)["run_id"]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import json
 import shutil
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
-from terratrain.errors import UserError
+from terratrain.environment import one_blas_thread
+from terratrain.errors import UserError, unknown
 from terratrain.files import atomic, check_format, read_json, write_json
 
 if TYPE_CHECKING:
@@ -124,11 +126,15 @@ class Model:
         self.task.to("cuda" if torch.cuda.is_available() else "cpu").eval().requires_grad_(False)
 
     def predict(
-        self, data: xr.Dataset | str | Path, horizon: int | str | None = None
+        self, data: xr.Dataset | str | Path, horizon: int | str | None = None, **options: Any
     ) -> xr.Dataset:
+        """`options` are the task's own."""
         from terratrain.data.source import open_source
 
-        prediction = self.task.predict(open_source(data), horizon)
+        known = list(inspect.signature(self.task.predict).parameters)[2:]
+        for name in options.keys() - known:
+            raise unknown("option", name, known)
+        prediction = self.task.predict(open_source(data), horizon, **options)
         return prediction.assign_attrs(
             source=f"terratrain {self.config['task']}, run {self.run_id}"
         )
@@ -136,4 +142,5 @@ class Model:
     def evaluate(self, source: xr.Dataset | str | Path) -> Report:
         """Scores on a source, beside the baselines'."""
         data = dataclasses.replace(self.task.settings.data, source=source, period=None)
-        return self.task.evaluate(map(self.task.unpack, self.task.test_records(data)))
+        with one_blas_thread():
+            return self.task.evaluate(map(self.task.unpack, self.task.test_records(data)))

@@ -38,7 +38,14 @@ class TerratrainModel(PythonModel):
             raise UserError("Send NetCDF bytes, or a table with a `netcdf` or a `time` column.")
         index = [name for name in ("time", "site") if name in table]
         series = table.assign(time=pd.to_datetime(table["time"], format="ISO8601")).set_index(index)
-        return self.model.predict(series.to_xarray(), horizon).to_dataframe().reset_index()
+        prediction = self.model.predict(series.to_xarray(), horizon)
+        # A row stays a time at a site, so a dimension such as quantiles turns into columns.
+        for dim in set(prediction.dims) - set(index):
+            for name in [name for name in prediction if dim in prediction[name].dims]:
+                columns = prediction[name].to_dataset(dim)
+                prediction = prediction.assign({f"{name}_{k}": v for k, v in columns.items()})
+            prediction = prediction.drop_dims([dim])
+        return prediction.to_dataframe().reset_index()
 
     def _from_netcdf(self, content: bytes, horizon: int | None) -> bytes:
         with xr.open_dataset(content, engine="netcdf4", decode_coords="all") as dataset:

@@ -153,11 +153,19 @@ class Run:
         self.log("metrics", step=step, points={name: new for name, new in points.items() if new})
 
     def log_figure(self, name: str, figure: Figure) -> None:
-        path = self.folder / "plots" / f"{name}.png"
-        path.parent.mkdir(exist_ok=True)
-        with atomic(path) as draft:
+        with self._artifact(f"plots/{name}.png") as draft:
             figure.savefig(draft, format="png", dpi=110)
-        self.log("artifact", path=str(path.relative_to(self.folder)))
+
+    def log_text(self, path: str, text: str) -> None:
+        with self._artifact(path) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+    @contextmanager
+    def _artifact(self, path: str) -> Iterator[Path]:
+        (self.folder / path).parent.mkdir(exist_ok=True)
+        with atomic(self.folder / path) as draft:
+            yield draft
+        self.log("artifact", path=path)
 
     @contextmanager
     def active(self, changes: Config | None = None) -> Iterator[IO[bytes]]:

@@ -1,7 +1,8 @@
 """Checkpoints: safetensors and JSON, the same at every ZeRO stage and worker count."""
 
 import hashlib
-from dataclasses import dataclass
+import shutil
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from safetensors.torch import load_file
@@ -23,6 +24,7 @@ class Checkpoint:
     step: int
     weights: dict[str, Tensor]
     updates: dict[str, dict[str, Tensor]]  # each update's state, by its name
+    best: dict[str, Tensor] = field(default_factory=dict)  # see `Best`
 
 
 def _folders(run: Run) -> list[Path]:
@@ -36,12 +38,11 @@ def _sha256(path: Path) -> str:
 
 
 def save(run: Run, checkpoint: Checkpoint, keep: int) -> None:
-    sections = {"weights": checkpoint.weights} | {
+    sections = {"weights": checkpoint.weights, "best": checkpoint.best} | {
         f"update {name}": state for name, state in checkpoint.updates.items()
     }
     tensors = {f"{part}:{k}": v for part, state in sections.items() for k, v in state.items()}
-    (run.folder / "checkpoints").mkdir(exist_ok=True)
-    with atomic(run.folder / "checkpoints" / f"step-{checkpoint.step:09d}") as draft:
+    with atomic(_folder(run, checkpoint.step)) as draft:
         draft.mkdir()
         save_tensors(tensors, draft / _TENSORS)
         description = {
@@ -52,7 +53,21 @@ def save(run: Run, checkpoint: Checkpoint, keep: int) -> None:
         write_json(draft / _DESCRIPTION, description)
     run.log("checkpoint", step=checkpoint.step)
     for old in _folders(run)[keep:]:
-        remove(old)
+        if _step_of(old) != run.spec.get("fork_at"):
+            remove(old)
+
+
+def _folder(run: Run, step: int) -> Path:
+    (run.folder / "checkpoints").mkdir(exist_ok=True)
+    return run.folder / "checkpoints" / f"step-{step:09d}"
+
+
+def copy_fork(shorter: Run, run: Run) -> None:
+    """Start a run where a shorter one began to cool down, if that one got so far."""
+    step = shorter.spec["fork_at"]
+    if _is_whole(fork := _folder(shorter, step)):
+        with atomic(_folder(run, step)) as draft:
+            shutil.copytree(fork, draft)
 
 
 def load_newest(run: Run) -> Checkpoint | None:
@@ -61,8 +76,8 @@ def load_newest(run: Run) -> Checkpoint | None:
     checkpoint = Checkpoint(_step_of(folders[0]), {}, {})
     for key, tensor in load_file(folders[0] / _TENSORS).items():
         part, _, name = key.partition(":")
-        if part == "weights":
-            checkpoint.weights[name] = tensor
+        if part in ("weights", "best"):
+            getattr(checkpoint, part)[name] = tensor
         else:
             checkpoint.updates.setdefault(part.removeprefix("update "), {})[name] = tensor
     return checkpoint

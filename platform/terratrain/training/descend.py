@@ -70,8 +70,7 @@ class Descender:
                 block.forward = partial(
                     checkpoint, block.forward, use_reentrant=False, determinism_check="none"
                 )
-        kind = trainer.optimizer or update.optimizer
-        self.optimizer = build_optimizer(kind, update.network, trainer, self.zero, world)
+        self.optimizer = build_optimizer(update, trainer, self.zero, world)
         self.engine, *_ = import_deepspeed().initialize(
             model=Objective(update, dtype, compile_mode),
             optimizer=self.optimizer,

@@ -1,15 +1,16 @@
 """A run from its newest checkpoint to its model. Every launcher calls `fit` in each worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import torch
 
 from terratrain.config.compose import restore
 from terratrain.data.shards import Shards
+from terratrain.environment import one_blas_thread
 from terratrain.models.build import build_task, initial_weights
 from terratrain.models.folder import save_model
-from terratrain.task import Task
+from terratrain.task import Arrays, Task
 from terratrain.tracking.run import Run
 from terratrain.training.backend import World
 from terratrain.training.checkpoints import Checkpoint, load_newest
@@ -56,9 +57,17 @@ def fit(run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | No
 
 @torch.no_grad()
 def _score(task: Task, shards: Shards, run: Run, step: int) -> None:
-    split = "validation" if "validation" in shards.splits else "train"
-    report = task.evaluate(map(task.unpack, shards.records(split)))
-    metrics = {"parameters": run.spec["parameters"], **report.metrics}
+    def records() -> Iterator[Arrays]:
+        splits = [split for split in ("validation", "evaluation") if split in shards.splits]
+        for split in splits or ["train"]:
+            yield from map(task.unpack, shards.records(split))
+
+    with one_blas_thread():
+        task.calibrate(records())
+        report = task.evaluate(records())
+    metrics = {name: run.spec[name] for name in ("parameters", "tokens")} | report.metrics
     run.log_metrics(step, {name: [value] for name, value in metrics.items()})
     for name, figure in report.figures.items():
         run.log_figure(name, figure)
+    for name, table in report.tables.items():
+        run.log_text(f"tables/{name}.csv", table.to_csv(index=False, float_format="%.6g"))

@@ -16,6 +16,7 @@ from terratrain.task import Task
 from terratrain.tracking.run import Run
 from terratrain.training import checkpoints
 from terratrain.training.backend import World
+from terratrain.training.best import Best
 from terratrain.training.checkpoints import Checkpoint
 from terratrain.training.meter import Meter, peak_flops
 from terratrain.training.schedules import rate
@@ -71,6 +72,8 @@ class StageLoop:
             self.validation = Stream(task, shards, "validation")
         self.validate_every = self.trainer.validate_every or self._affordable_interval()
         self.checkpoint_every = self.trainer.checkpoint_every or self.last
+        self.fork_at = self.run.spec.get("fork_at") or 0
+        self.best = Best()
         self.updaters = Updaters(task, self.stage, Stream(task, shards, "train"), self.seed, world)
         self.all_threads = torch.get_num_threads()
         if self.updaters.flops and world.device.type == "cpu":
@@ -86,6 +89,7 @@ class StageLoop:
         self.step = state.step
         for name, update_state in state.updates.items() if self.step > self.first else ():
             self.updaters.by_name[name].restore(update_state)
+        self.best = Best.restore(state.best)
         self._log_setup()
         length = 1
         while self.step < self.last and not control.stopping:
@@ -94,8 +98,9 @@ class StageLoop:
             self._log_speed(ending)
             scheduled = (self.step - self.first) % self.validate_every == 0
             if scheduled or self.step == self.last or control.out_of_time:
-                self._validate()
-            if ending or control.save_due or self.step % self.checkpoint_every == 0:
+                self._validate(may_keep=scheduled or self.step == self.last)
+            save_due = self.step % self.checkpoint_every == 0 or self.step == self.fork_at
+            if ending or save_due or control.save_due:
                 state = self._save()
             if control.on_sync:
                 control.on_sync()
@@ -105,7 +110,8 @@ class StageLoop:
     def _steps_to_next_duty(self, most: int) -> int:
         to_validation = self.validate_every - (self.step - self.first) % self.validate_every
         to_checkpoint = self.checkpoint_every - self.step % self.checkpoint_every
-        return min(most, to_validation, to_checkpoint, self.last - self.step)
+        to_end = (self.fork_at if self.step < self.fork_at else self.last) - self.step
+        return min(most, to_validation, to_checkpoint, to_end)
 
     def _burst(self, steps: int) -> Series:
         started, waited = time.monotonic(), self.updaters.feed.waited
@@ -132,15 +138,25 @@ class StageLoop:
         count = int(_VALIDATION_SHARE * samples / self.validation.size) if self.validation else 1
         return math.ceil(self.stage.steps / min(max(count, 1), _VALIDATIONS))
 
-    def _validate(self) -> None:
-        if self.validation:
-            self._seed_torch(-self.step)
-            losses = self.updaters.validate(self.validation)
-            self._log({f"val_{name}": [loss] for name, loss in losses.items()})
+    def _validate(self, may_keep: bool) -> None:
+        if not self.validation:
+            return
+        self._seed_torch(-self.step)
+        losses = {f"val_{k}": v for k, v in self.updaters.validate(self.validation).items()}
+        if losses and may_keep and self.stage.keep_best:
+            name, loss = next(iter(losses.items()))
+            if loss < self.best.loss:
+                self.best = Best(self.step, loss, self.updaters.weights())
+            if self.step == self.last:  # the last value describes the model
+                losses |= {name: self.best.loss, f"last_{name}": loss, "kept_step": self.best.step}
+        self._log({name: [loss] for name, loss in losses.items()})
 
     def _save(self) -> Checkpoint:
         updates = {name: updater.state() for name, updater in self.updaters.by_name.items()}
-        state = Checkpoint(self.step, self.updaters.weights(), updates)
+        if self.step == self.last:
+            state = Checkpoint(self.step, self.best.weights or self.updaters.weights(), updates)
+        else:
+            state = Checkpoint(self.step, self.updaters.weights(), updates, self.best.state())
         if not all(tensor.isfinite().all() for tensor in state.weights.values()):
             raise _diverged("a weight", self.step)
         if self.world.is_leader:
@@ -160,7 +176,8 @@ class StageLoop:
     def _log_speed(self, ending: bool) -> None:
         if ending or time.monotonic() - self.speed_logged_at > _SPEED_LOG_SECONDS:
             self.speed_logged_at = time.monotonic()
-            self._log({name: [value] for name, value in self.meter.read().items()})
+            figures = self.meter.read(self.step - self.first)
+            self._log({name: [value] for name, value in figures.items()})
 
     def _log_setup(self) -> None:
         if self.world.is_leader:

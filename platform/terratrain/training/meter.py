@@ -97,7 +97,7 @@ class Meter:
     def step_seconds(self) -> float:
         return self.seconds / self.steps
 
-    def read(self) -> dict[str, float]:
+    def read(self, step: int) -> dict[str, float]:
         resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         figures = {
             "step_seconds": self.step_seconds,
@@ -109,6 +109,7 @@ class Meter:
             speed = self.steps * self.batch_size / self.seconds
             figures |= {
                 "flops_per_step": self.flops * self.batch_size,
+                "flops": self.flops * self.batch_size * step,
                 "samples_per_second": speed,
                 "data_wait": self.waited / self.seconds,
                 "mfu": speed * self.flops / (self.peak * self.world.size),

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from terratrain.config.settings import TrainerSettings
+from terratrain.task import Descend
 from terratrain.training.backend import World
 from terratrain.training.layout import Layout
 
@@ -14,9 +15,11 @@ _MUON_MOMENTUM = 0.95
 
 
 def build_optimizer(
-    kind: str, network: nn.Module, trainer: TrainerSettings, zero: int, world: World
+    update: Descend, trainer: TrainerSettings, zero: int, world: World
 ) -> torch.optim.Optimizer:
     """Each group carries its `layout`. The engine sets the learning rate at every step."""
+    kind, network = trainer.optimizer or update.optimizer, update.network
+    decay = update.weight_decay if trainer.weight_decay is None else trainer.weight_decay
     hidden = _hidden_matrices(network) if kind == "muon" else set()
     members: dict[tuple[bool, bool], dict[str, nn.Parameter]] = defaultdict(dict)
     for name, parameter in network.named_parameters():
@@ -25,7 +28,7 @@ def build_optimizer(
     groups = [
         {
             "params": list(named.values()),
-            "weight_decay": trainer.weight_decay if is_matrix else 0.0,
+            "weight_decay": decay if is_matrix else 0.0,
             "muon": is_hidden,
             "layout": Layout(list(named), [p.shape for p in named.values()], zero, world),
         }

@@ -30,7 +30,12 @@ def stages_of(task: Task) -> list[Stage]:
         planned_end += stage.steps
         end = min(max(start + 1, round(total * planned_end / planned)), total - later)
         batch_size = trainer.batch_size or stage.batch_size
-        fitted.append(dataclasses.replace(stage, steps=end - start, batch_size=batch_size))
+        keep_best = stage.keep_best if trainer.keep_best is None else trainer.keep_best
+        fitted.append(
+            dataclasses.replace(
+                stage, steps=end - start, batch_size=batch_size, keep_best=keep_best
+            )
+        )
         start = end
     return fitted
 

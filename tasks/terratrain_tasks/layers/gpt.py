@@ -1,5 +1,6 @@
-"""GPT-2 on continuous features: linear maps stand in for the token embedding and the head."""
+"""GPT-2 less its vocabulary: the task maps its features in and out."""
 
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, scaled_dot_product_attention
 
@@ -22,7 +23,7 @@ class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         # Heads 64 wide, as in GPT-2, but two in a narrow model.
-        self.heads = max(n for n in range(1, max(2, width // 64) + 1) if width // 4 % n == 0)
+        self.heads = max(n for n in range(1, max(2, width // 64) + 1) if width % (2 * n) == 0)
         self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.expand, self.contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
@@ -39,33 +40,27 @@ class Block(nn.Module):
 
 
 class GPT(nn.Module):
-    """(batch, time, inputs) to (batch, time, outputs). Output t sees inputs up to t."""
+    """(batch, time, width) to the same. Output t sees inputs up to t."""
 
-    def __init__(self, inputs: int, outputs: int, width: int, layers: int, context: int) -> None:
+    def __init__(self, width: int, layers: int, context: int) -> None:
         super().__init__()
-        self.project = nn.Linear(inputs, width)
-        self.positions = nn.Parameter(
-            nn.init.normal_(self.project.weight.new_empty(context, width), std=0.02)
-        )
+        self.positions = nn.Parameter(nn.init.normal_(torch.empty(context, width), std=0.02))
         self.blocks = nn.ModuleList(Block(width) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
-        self.head = nn.Linear(width, outputs)
         for name, layer in self.named_modules():
             if isinstance(layer, nn.Linear):
                 adds_to_stream = name.endswith(("mix", "contract"))
                 spread = layer.in_features**-0.5 / ((2 * layers) ** 0.5 if adds_to_stream else 1)
-                nn.init.normal_(
-                    layer.weight, std=0.02 / width**0.5 if name == "head" else spread / 2
-                )
+                nn.init.normal_(layer.weight, std=spread / 2)
                 nn.init.zeros_(layer.bias)
 
     def new_memory(self, capacity: int) -> list[Memory]:
         """Pass it with the history first, and then with one new position at a time."""
         return [Memory(capacity) for _ in self.blocks]
 
-    def forward(self, features: Tensor, memory: list[Memory] | None = None) -> Tensor:
+    def forward(self, x: Tensor, memory: list[Memory] | None = None) -> Tensor:
         first = memory[0].length if memory else 0
-        x = self.project(features) + self.positions[first : first + features.shape[1]]
+        x = x + self.positions[first : first + x.shape[1]]
         for index, block in enumerate(self.blocks):
             x = block(x, memory[index] if memory else None)
-        return self.head(self.norm(x))
+        return self.norm(x)

@@ -2,26 +2,21 @@
 
 import numpy as np
 
-from terratrain_tasks.vegetation.series import DOUBT, NORMAL, VALUE
+from terratrain_tasks.vegetation.linear import AUTOREGRESSION, LAST, Linear, solve
+
+NAMES = ("climatology", "persistence", "damped_anomaly", "autoregression")
 
 
-def _carried_forward(values: np.ndarray) -> np.ndarray:
-    steps = np.where(np.isnan(values), 0, np.arange(values.shape[1]))
-    return np.take_along_axis(values, np.maximum.accumulate(steps, axis=1), axis=1)
+class Baselines:
+    """Their coefficients are fitted to these cells' steps before `first`, for each lead."""
 
+    def __init__(self, linear: Linear, leads: list[int], first: int) -> None:
+        moments = linear.moments(leads, first)
+        fits = zip(solve(moments, LAST), solve(moments, AUTOREGRESSION), strict=True)
+        self.linear, self.weights = linear, dict(zip(leads, fits, strict=True))
 
-def one_step_baselines(series: np.ndarray, first_scored: int) -> dict[str, np.ndarray]:
-    """Forecasts of the target's steps from `first_scored` on. NaN where there is no past."""
-    value, normal, doubt = (series[:, part, :, 0] for part in (VALUE, NORMAL, DOUBT))
-    persistence = _carried_forward(value)[:, first_scored - 1 : -1]
-    normal = np.where(doubt < 1, normal, np.nan)
-    anomaly = np.nan_to_num(value - normal)
-    earlier, later = anomaly[:, : first_scored - 1], anomaly[:, 1:first_scored]
-    damping = (earlier * later).sum() / max((earlier**2 * (later != 0)).sum(), 1e-12)
-    normal = normal[:, first_scored:]
-    climatology = np.where(np.isnan(normal), persistence, normal)
-    return {
-        "climatology": climatology,
-        "persistence": persistence,
-        "damped_anomaly": climatology + damping * anomaly[:, first_scored - 1 : -1],
-    }
+    def __call__(self, origins: np.ndarray, lead: int) -> np.ndarray:
+        """[baseline, cell, origin], in the order of NAMES. NaN where there is no past."""
+        linear = self.linear
+        fitted = (linear.forecast(origins, lead, weights) for weights in self.weights[lead])
+        return np.stack([linear.climatology(origins, lead), linear.last[:, origins], *fitted])

@@ -1,90 +1,132 @@
-"""The forecaster: a causal network predicts each variable's next departure from its normal."""
+"""The forecaster. A causal network reads the past, and a small decoder forecasts any lead from it.
+
+Tensors are [cell, step, channel]. Those about later steps have an axis of leads after the cells.
+"""
+
+from collections.abc import Sequence
+from urllib.parse import quote
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import gelu, linear, softplus
 
 from terratrain.errors import UserError, explain
 from terratrain.models.network import build_network
 from terratrain_tasks.layers.gpt import GPT
-from terratrain_tasks.vegetation.series import DOUBT, NORMAL, VALUE, Scales
+from terratrain_tasks.vegetation.series import BENDS, DOUBTS, NORMALS, SEASON, Scales
 from terratrain_tasks.vegetation.settings import VegetationModel
+
+LEVELS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
+BASE_WIDTH = 64
+LOW, MEDIAN, HIGH = map(LEVELS.index, (0.1, 0.5, 0.9))
+_LEAST_DOUBT = 1 / 4  # or it would count the years, and the network would learn each by heart
+_READ, _CALENDAR, _AHEAD, _GATES = 5, 4, 10, 4  # numbers of features; see where each is made
+
+
+class Driver(nn.Module):
+    """One driver's weights. They go by its name, so a fine-tuned model keeps those it shares."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.read = nn.Parameter(torch.zeros(width, _READ))
+        self.write = nn.Parameter(torch.zeros(1, width))
 
 
 class Forecaster(nn.Module):
-    """Takes windows series[cell, 3, step, variable] and season[cell, step, 2].
-
-    A window of n + 1 steps gives n forecasts. Of the step to come, a forecast uses the normal
-    and the season, which are known beforehand, and never the value.
-    """
-
     anomaly_scale: Tensor
 
-    def __init__(self, model: VegetationModel, context: int, scales: Scales) -> None:
+    def __init__(
+        self, model: VegetationModel, drivers: Sequence[str], scales: Scales, longest_lead: int
+    ) -> None:
         super().__init__()
-        variables = len(scales.mean)
-        inputs = 6 * variables + 2
-        self.context = context
-        self.network = build_network(
-            model,
-            GPT,
-            inputs=inputs,
-            outputs=variables,
-            width=model.width,
-            layers=model.layers,
-            context=context,
-        )
+        assert model.width and model.context
+        width, self.context, self.longest_lead = model.width, model.context, longest_lead
+        # The learning rate falls as 1 / sqrt(width). With this gain on the way in and out, each
+        # layer then changes its output at the same pace at any width, as in muP.
+        self.gain = (width / BASE_WIDTH) ** 0.5
+        self.read = nn.Linear(_CALENDAR + _READ, width)
+        sizes = {"width": width, "layers": model.layers, "context": model.context}
+        own = {"inputs": width, "outputs": width} if model.network else {}
+        self.network = build_network(model, GPT, **sizes, **own)
         if model.network:
-            _check_causal(self.network, torch.randn(2, context, inputs), variables)
+            _check_causal(self.network, torch.randn(2, self.context, width))
+        self.read_ahead = nn.Parameter(torch.empty(width, _AHEAD))
+        self.write = nn.Linear(width, _GATES + len(LEVELS))
+        names = (f"of_{quote(name, safe='').replace('.', '%2E')}" for name in drivers)
+        self.drivers = nn.ModuleDict({name: Driver(width) for name in names})
+        for weight in (self.read.weight, self.read_ahead):
+            nn.init.normal_(weight, std=0.5 / weight.shape[1] ** 0.5 / self.gain)
+        for weight in (self.read.bias, self.write.weight, self.write.bias):
+            nn.init.zeros_(weight)
         scale = torch.tensor(scales.anomaly, dtype=torch.float32)
         self.register_buffer("anomaly_scale", scale, persistent=False)
 
-    def features(self, series: Tensor, season: Tensor) -> tuple[Tensor, Tensor]:
-        """The network's input, and the forecast that it corrects."""
-        now, coming = series[:, :, :-1], series[:, :, 1:]
-        observed = ~now[:, VALUE].isnan()
-        value = torch.where(observed, now[:, VALUE], now[:, NORMAL])
-        normal = torch.where(now[:, DOUBT] < 1, now[:, NORMAL], value)
-        base = torch.where(coming[:, DOUBT] < 1, coming[:, NORMAL], value)
-        anomaly, rise = (value - normal) / self.anomaly_scale, (base - normal) / self.anomaly_scale
-        parts = [value, anomaly, base, rise, ~observed, coming[:, DOUBT], season[:, 1:]]
-        return torch.cat(parts, dim=-1), base
+    @property
+    def device(self) -> torch.device:
+        return self.anomaly_scale.device
 
-    def forward(self, series: Tensor, season: Tensor) -> Tensor:
-        features, base = self.features(series, season)
-        return base + self.network(features).float() * self.anomaly_scale
+    def _of_drivers(self, way: str) -> list[Tensor]:
+        return [getattr(driver, way) for driver in self.drivers.values()]
 
-    def roll_out(self, series: Tensor, season: Tensor, horizon: int) -> Tensor:
-        """Fill in the values of the last `horizon` steps, each from those before it.
+    def forward(self, values: Tensor, outlook: Tensor, memory: list | None = None) -> Tensor:
+        """What each step knows as an origin: its normals, its values and the network's state."""
+        observed = ~values.isnan()
+        value = torch.where(observed, values, outlook[..., NORMALS])
+        normal = torch.where(outlook[..., DOUBTS] < 1, outlook[..., NORMALS], value)
+        anomaly = (value - normal) / self.anomaly_scale
+        doubt = outlook[..., DOUBTS].clamp(min=_LEAST_DOUBT)
+        each = torch.stack([value, anomaly, anomaly.tanh(), ~observed, doubt], dim=-1)
+        bends = outlook[..., BENDS] / self.anomaly_scale[0]
+        features = torch.cat([outlook[..., SEASON], bends, each.flatten(-2)], dim=-1)
+        weight = torch.cat([self.read.weight, *self._of_drivers("read")], dim=1)
+        x = linear(features, weight * self.gain, self.read.bias * self.gain)
+        state = self.network(x, memory) if memory else self.network(x)
+        return torch.cat([normal, value, state], dim=-1)
 
-        It goes in stretches, each with a history that leaves it room in the position table.
-        Their length is fixed, so a forecast does not depend on how far ahead one asks.
+    def decode(self, origins: Tensor, ahead: Tensor, leads: Tensor) -> tuple[Tensor, Tensor]:
+        """Each variable's mean, and how far the target's quantiles lie from its mean.
+
+        `ahead` is the outlook of the steps to forecast, and `leads` is [cell or 1, lead].
         """
-        series, end = series.clone(), series.shape[2]
-        stretch = max(1, self.context // 4)
-        for first in range(end - horizon, end, stretch):
-            start = first - (self.context - stretch + 1)
-            memory = (
-                self.network.new_memory(self.context) if isinstance(self.network, GPT) else None
-            )
-            for step in range(first, min(first + stretch, end)):
-                window = slice(step - 1 if memory and step > first else start, step + 1)
-                features, base = self.features(series[:, :, window], season[:, window])
-                output = self.network(features, memory) if memory else self.network(features)
-                series[:, VALUE, step] = base[:, -1] + output[:, -1] * self.anomaly_scale
-        return series[:, VALUE, -horizon:]
+        count, scale = len(self.anomaly_scale), self.anomaly_scale[0]
+        known, state = origins[:, None].tensor_split([2 * count], dim=-1)
+        normal, value = known.detach().chunk(2, dim=-1)
+        base = torch.where(ahead[..., DOUBTS] < 1, ahead[..., NORMALS], value)
+        target, bends = base[..., :1], ahead[..., BENDS] / scale
+        lead = leads.clamp(max=self.longest_lead)[..., None, None].float()
+        nearness = torch.cat([1 / lead, (-lead / 6).exp(), lead.log() / 3], dim=-1)
+        rise = ((target - normal[..., :1]) / scale).asinh()
+        doubt = ahead[..., DOUBTS][..., :1].clamp(min=_LEAST_DOUBT)
+        parts = [ahead[..., SEASON], bends, doubt, target, rise]
+        features = torch.cat([*parts, nearness.expand(*target.shape[:-1], -1)], dim=-1)
+        hidden = gelu(state + linear(features, self.read_ahead * self.gain))
+        weight = torch.cat([self.write.weight, *self._of_drivers("write")])
+        output = linear(hidden, weight / self.gain).float()
+        own, drivers = output.tensor_split([len(self.write.bias)], dim=-1)
+        gates, steps = (own + self.write.bias).tensor_split([_GATES], dim=-1)
+        # Gates on the last anomaly and on the bends put the usual baselines one weight away.
+        last = ((value - normal)[..., :1] / scale).expand_as(target)
+        departure = gates[..., :1] + (gates[..., 1:] * torch.cat([last, bends], -1)).sum(-1, True)
+        mean = base + torch.cat([departure, drivers], dim=-1) * self.anomaly_scale
+        return mean, _ordered(steps) * scale
+
+
+def _ordered(steps: Tensor) -> Tensor:
+    """A median, and positive steps outwards from it, so that quantiles never cross."""
+    below, median, above = steps.tensor_split([MEDIAN, MEDIAN + 1], dim=-1)
+    below, above = (softplus(side).cumsum(-1) * 0.6 for side in (below, above))
+    return torch.cat([median - below.flip(-1), median, median + above], dim=-1)
 
 
 @torch.no_grad()
-def _check_causal(network: nn.Module, features: Tensor, outputs: int) -> None:
+def _check_causal(network: nn.Module, features: Tensor) -> None:
     """A user's network that looks ahead would score well and forecast nothing."""
-    half, wanted = features.shape[1] // 2, (*features.shape[:2], outputs)
-    changed = torch.cat([features[:, :half], features[:, half:] + 1], dim=1)
+    half, wanted = features.shape[1] // 2, tuple(features.shape)
+    changed = torch.cat([features[:, :half], -features[:, half:]], dim=1)
     try:
         before, after = network.eval()(features), network(changed)
     except Exception as error:
-        raise UserError(
-            f"model.network fails on input {tuple(features.shape)}. {explain(error)}"
-        ) from None
+        raise UserError(f"model.network fails on input {wanted}. {explain(error)}") from None
     network.train()
     if getattr(before, "shape", None) != wanted:
         raise UserError(f"model.network must give the shape (batch, time, outputs), here {wanted}.")

@@ -5,9 +5,17 @@ from typing import Any
 import numpy as np
 
 from terratrain.errors import UserError
-from terratrain_tasks.vegetation.data import transform
 
-VALUE, NORMAL, DOUBT = range(3)
+# The channels of an outlook: what is known of a step long before it comes.
+SEASON, BENDS, NORMALS, DOUBTS = slice(0, 2), slice(2, 4), slice(4, None, 2), slice(5, None, 2)
+BEND_REACH = 2  # steps to either side
+
+
+def transform(values: np.ndarray, logged: list[bool]) -> np.ndarray:
+    values = values.copy() if any(logged) else values
+    for variable in np.flatnonzero(logged):
+        values[..., variable] = np.log1p(np.maximum(values[..., variable], 0))
+    return values
 
 
 class Scales:
@@ -32,7 +40,7 @@ class Scales:
         anomaly = np.sqrt(sums["change_squares"] / (2 * sums["change_count"].clip(min=1)))
         # In units of the spread, and never so small that the season itself would swamp the loss.
         self.anomaly = np.where(anomaly > 0, (anomaly / self.spread).clip(min=0.05), 1)
-        self.floor = 0.0 if sums["negatives"][0] == 0 else -np.inf
+        self.floor = np.where(sums["negatives"] == 0, 0, -np.inf)
 
     def standardize(self, values: np.ndarray) -> np.ndarray:
         # Repeated along time, since numpy broadcasts slowly over so short a last axis.
@@ -40,12 +48,15 @@ class Scales:
         mean, spread = (np.tile(v.astype(np.float32), steps) for v in (self.mean, self.spread))
         return (transform(values, self.logged) - mean) / spread
 
-    def in_target_units(self, standardized: np.ndarray) -> np.ndarray:
-        return (standardized * self.spread[0] + self.mean[0]).clip(min=self.floor)
+    def restore(self, standardized: np.ndarray, variable: int = 0) -> np.ndarray:
+        """A forecast in the variable's own units."""
+        values = standardized * float(self.spread[variable]) + float(self.mean[variable])
+        values = np.maximum(values, float(self.floor[variable]))
+        return np.expm1(values) if self.logged[variable] else values
 
 
-def with_normals(values: np.ndarray, seasons: np.ndarray) -> np.ndarray:
-    """[cell, step, variable] to [cell, (VALUE, NORMAL, DOUBT), step, variable].
+def normals(values: np.ndarray, seasons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For values[cell, step, variable], the normals and their doubts, in the same shape.
 
     The normal is the mean of the same season in earlier years, so it holds nothing from the
     future. Its doubt is 1 / (1 + years), and so 1 where there is no normal yet.
@@ -69,9 +80,40 @@ def with_normals(values: np.ndarray, seasons: np.ndarray) -> np.ndarray:
         np.add(count[this - 1], ~missing[this - 1], out=count[this])
     parts = (total / np.maximum(count, 1), 1 / (1 + count))
     normal, doubt = (part.swapaxes(0, 1).reshape(calendar.shape)[:, places] for part in parts)
-    return np.stack([values, normal, doubt], axis=1)
+    return normal, doubt
 
 
-def season_angles(seasons: np.ndarray) -> np.ndarray:
+def outlook(values: np.ndarray, seasons: np.ndarray, year: int) -> np.ndarray:
+    """[cell, step, channel]: the season, the bends, and each variable's normal and doubt.
+
+    A bend is how far the target's normals on either side lie above this one. A few years make a
+    noisy normal, and the bends let the model smooth it as much as the data asks.
+    `seasons` must run BEND_REACH steps past the last step whose bends are wanted.
+    """
+    unknown = [(0, 0), (0, len(seasons) - values.shape[1]), (0, 0)]
+    values = np.pad(values, unknown, constant_values=np.nan)
+    normal, doubt = normals(values, seasons)
+    channels = np.zeros((*values.shape[:2], 4 + 2 * values.shape[2]), np.float32)
     angle = 2 * np.pi * seasons[:, 2]
-    return np.stack([np.sin(angle), np.cos(angle)], axis=1).astype(np.float32)
+    channels[..., SEASON] = np.stack([np.sin(angle), np.cos(angle)], axis=1)
+    channels[..., NORMALS], channels[..., DOUBTS] = normal, doubt
+    target = np.where(doubt[..., 0] < 1, normal[..., 0], np.nan)
+    for gap in range(1, _reach(year) + 1):
+        bend = (target[:, : -2 * gap] + target[:, 2 * gap :]) / 2 - target[:, gap:-gap]
+        bend[np.isnan(bend)] = 0
+        channels[:, gap:-gap, BENDS.start + gap - 1] = bend
+    return channels
+
+
+def _reach(year: int) -> int:
+    return BEND_REACH if year >= 12 else 0
+
+
+def known_lead(lead: Any, year: int) -> Any:
+    """The lead in the same season whose outlook is known at the origin: under a year ahead."""
+    return (lead - 1 + _reach(year)) % year + 1 - _reach(year)
+
+
+def steps_needed(year: int, horizon: int) -> int:
+    """How many steps after an origin the outlook must cover for leads up to `horizon`."""
+    return min(horizon + _reach(year), year)

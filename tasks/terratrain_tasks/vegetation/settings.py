@@ -1,22 +1,32 @@
 from dataclasses import dataclass, field
-from typing import Annotated
+from typing import Annotated, Literal
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from terratrain.config.settings import DataSettings, ModelSettings, Settings
+from terratrain.config.settings import Count, DataSettings, ModelSettings, Settings
 
 
 @dataclass
 class VegetationData(DataSettings):
+    region: tuple[float, float, float, float] | None = None  # west, south, east, north
+    red: str | None = None  # with `nir`, the bands that a missing ndvi or kndvi comes from
+    nir: str | None = None
+    drop_interpolated: bool = False  # take the target's straight-line fills as gaps
+    split: Literal["hexagon", "random"] = "hexagon"
     hexagon_level: Annotated[int, Field(ge=0, le=15)] | None = None  # by default to suit the extent
+    buffer_km: NonNegativeFloat | None = None  # by default a third of a hexagon's edge
     validation_cells: PositiveInt = 4096  # about the most that are scored
 
 
 @dataclass
 class VegetationModel(ModelSettings):
-    width: Annotated[int, Field(gt=0, multiple_of=4)] = 32
-    layers: PositiveInt = 2
-    context: Annotated[int, Field(ge=2)] | None = None  # steps; by default about two years
+    """None fits a value to the data."""
+
+    size: Count | None = None  # parameters, as 50000 or 10M: it sets both width and layers
+    width: Annotated[int, Field(gt=0, multiple_of=4)] | None = None
+    layers: PositiveInt | None = None
+    context: Annotated[int, Field(ge=2)] | None = None  # steps
+    base_lr: PositiveFloat = 0.01  # the learning rate at width 64, from which the others follow
 
 
 @dataclass

@@ -1,2 +1,0 @@
-# @package _global_
-trainer: {batch_size: 32}

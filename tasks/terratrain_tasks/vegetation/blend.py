@@ -1,0 +1,80 @@
+"""The last word on a forecast: the network's mixed with a regression's, and its intervals sized.
+
+Cells share their weather, so a small cube holds only as many lessons as it has years. The network
+then learns some of their noise, which the regression cannot, and its errors in training are too
+small. The held-out years tell how far to trust it, and how much to widen its intervals.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from terratrain.task import Arrays
+from terratrain_tasks.vegetation.hindcast import Hindcast, hindcasts
+from terratrain_tasks.vegetation.linear import ALL, Linear, solve
+from terratrain_tasks.vegetation.model import HIGH, LOW, MEDIAN, Forecaster
+
+# Where the two differ by less than a fifth of the error, a few years cannot tell which is better.
+_PRIOR_TRUST, _PRIOR_WEIGHT = 0.4, 0.2**2
+_PRIOR_PAIRS = 30  # with fewer held-out pairs than this, the intervals hardly change
+
+
+class Blend(nn.Module):
+    """Each buffer has a row for each of `leads`, and the leads between are interpolated."""
+
+    regression: Tensor
+    trust: Tensor  # the network's share
+    widening: Tensor
+
+    def __init__(self, leads: list[int]) -> None:
+        super().__init__()
+        self.leads = leads
+        self.register_buffer("regression", torch.zeros(len(leads), len(ALL)))
+        self.register_buffer("trust", torch.ones(len(leads)))
+        self.register_buffer("widening", torch.ones(len(leads)))
+
+    def _at(self, table: Tensor, leads: int | np.ndarray) -> np.ndarray:
+        def column(values: np.ndarray) -> np.ndarray:
+            return np.interp(np.log(leads), np.log(self.leads), values)
+
+        return np.apply_along_axis(column, 0, table.cpu().numpy()).astype(np.float32)
+
+    def forward(self, linear: Linear, found: Hindcast, by_steps: bool = False) -> Hindcast:
+        """`by_steps` is for a rollout, which is made of forecasts one step ahead."""
+        plain = linear.forecast(found.origins, found.lead, self._at(self.regression, found.lead))
+        trust = self._at(self.trust, 1 if by_steps else found.lead)
+        mean = found.mean + (1 - trust) * np.nan_to_num(plain - found.mean)
+        median, widening = found.offsets[..., MEDIAN, None], self._at(self.widening, found.lead)
+        offsets = median + (found.offsets - median) * widening[..., None]
+        return Hindcast(found.lead, found.origins, mean, offsets)
+
+    def fit(self, forecaster: Forecaster, chunks: Sequence[Arrays], year: int) -> None:
+        """The regression on the training years, and the rest on the held-out ones."""
+        first = int(chunks[0]["first_scored"])
+        linears = [Linear(cells["values"], cells["outlook"], year) for cells in chunks]
+        moments = np.sum([linear.moments(self.leads, first) for linear in linears], axis=0)
+        self.regression.copy_(torch.from_numpy(solve(moments, ALL)))
+        held_out = range(first, chunks[0]["values"].shape[1])
+        found = [hindcasts(forecaster, cells, held_out, self.leads, year) for cells in chunks]
+        for row, by_chunk in enumerate(zip(*found, strict=True)):
+            weights, parts = self.regression[row].cpu().numpy(), []
+            for linear, one in zip(linears, by_chunk, strict=True):
+                plain = linear.forecast(one.origins, one.lead, weights)
+                gap, miss = one.mean - plain, linear.value[:, one.origins + one.lead] - plain
+                parts.append(np.dstack([gap, miss, one.offsets])[np.isfinite(gap + miss)])
+            gap, miss, *offsets = np.concatenate(parts).astype(float).T
+            prior = _PRIOR_WEIGHT * miss @ miss + 1e-12
+            trust = float(np.clip((gap @ miss + _PRIOR_TRUST * prior) / (gap @ gap + prior), 0, 1))
+            self.trust[row] = trust
+            self.widening[row] = _widening(miss - trust * gap, np.array(offsets))
+
+
+def _widening(errors: np.ndarray, offsets: np.ndarray) -> float:
+    """The factor at which the 80% interval holds 80% of the errors: split conformal prediction."""
+    if not len(errors):
+        return 1.0
+    errors, (low, high) = errors - offsets[MEDIAN], offsets[[LOW, HIGH]] - offsets[MEDIAN]
+    factor = np.quantile(errors / np.where(errors < 0, low - 1e-9, high + 1e-9), 0.8)
+    return float(factor.clip(0.2, 5) ** (len(errors) / (len(errors) + _PRIOR_PAIRS)))

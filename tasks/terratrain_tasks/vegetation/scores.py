@@ -1,0 +1,111 @@
+"""Errors by lead and by cell, for the model and the baselines, weighted by area."""
+
+from collections import defaultdict
+
+import numpy as np
+import pandas as pd
+from scipy.interpolate import make_interp_spline
+from scipy.special import ndtri
+
+from terratrain.task import Arrays
+from terratrain_tasks.vegetation import baselines
+from terratrain_tasks.vegetation.blend import Blend
+from terratrain_tasks.vegetation.hindcast import Hindcast, hindcasts
+from terratrain_tasks.vegetation.linear import Linear
+from terratrain_tasks.vegetation.model import HIGH, LEVELS, LOW, Forecaster
+from terratrain_tasks.vegetation.series import Scales
+
+HEADLINE_LEADS = (1, 3, 6, 12)
+BOTH, NEW_YEARS, NEW_PLACES = "both", "new_years", "new_places"
+_LEADS = (1, 2, 3, 4, 6, 9, 12, 18, 24, 36, 48, 72, 96, 192, 365)
+_EVEN_LEVELS = (np.arange(19, dtype=np.float32) + 0.5) / 19
+_SQUARES = ["rmse", *(f"rmse_{name}" for name in baselines.NAMES)]
+_COLUMNS = [*_SQUARES, "crps", "coverage_80", "width_80", "weight", "pairs"]
+
+
+def scored_leads(longest: int) -> list[int]:
+    return sorted({*(lead for lead in _LEADS if lead < 0.9 * longest), *HEADLINE_LEADS, longest})
+
+
+def crps(quantiles: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    """Twice the mean pinball loss at even levels, between which quantiles run as a normal's do."""
+    spread = make_interp_spline(ndtri(LEVELS), np.eye(len(LEVELS)), k=1)(ndtri(_EVEN_LEVELS))
+    errors = observed[..., None] - quantiles @ spread.T.astype(np.float32)
+    return 2 * (errors @ _EVEN_LEVELS - np.minimum(errors, 0).sum(axis=-1)) / len(_EVEN_LEVELS)
+
+
+class Scores:
+    def __init__(self, forecaster: Forecaster, blend: Blend, scales: Scales, year: int) -> None:
+        self.forecaster, self.blend, self.scales, self.year = forecaster, blend, scales, year
+        self.sums: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros(len(_COLUMNS)))
+        self.cells: list[np.ndarray] = []  # rows of lat, lon, held out, and squared errors
+        self.example: dict[str, np.ndarray] = {}
+
+    def add(self, cells: Arrays) -> None:
+        new = cells["held_out"]
+        squares = self._add(cells, np.where(new, BOTH, NEW_YEARS))
+        self.cells.append(np.column_stack([cells["position"], new, squares]))
+
+    def add_new_places(self, cells: Arrays) -> None:
+        self._add(cells, np.full(len(cells["values"]), NEW_PLACES))
+
+    def _add(self, cells: Arrays, kinds: np.ndarray) -> np.ndarray:
+        """Gives each cell's squared errors at the headline leads."""
+        scored = range(int(cells["first_scored"]), cells["values"].shape[1])
+        linear, leads = Linear(cells["values"], cells["outlook"], self.year), self.blend.leads
+        peers = baselines.Baselines(linear, leads, scored.start)
+        headline = np.zeros((len(kinds), len(_SQUARES)))
+        for raw in hindcasts(self.forecaster, cells, scored, leads, self.year):
+            by_cell = self._by_cell(cells, self.blend(linear, raw), peers(raw.origins, raw.lead))
+            by_cell[:, :-1] *= cells["area"][:, None]
+            headline += by_cell[:, : len(_SQUARES)] * (raw.lead in HEADLINE_LEADS)
+            for kind in np.unique(kinds):
+                self.sums[str(kind), raw.lead] += by_cell[kinds == kind].sum(axis=0)
+        return headline
+
+    def _by_cell(self, cells: Arrays, hindcast: Hindcast, others: np.ndarray) -> np.ndarray:
+        observed = cells["values"][:, hindcast.origins + hindcast.lead, 0]
+        observed = observed * float(self.scales.spread[0]) + float(self.scales.mean[0])
+        forecasts = self.scales.restore(np.concatenate([hindcast.mean[None], others]))
+        quantiles = self.scales.restore(hindcast.mean[..., None] + hindcast.offsets)
+        low, high = quantiles[..., LOW], quantiles[..., HIGH]
+        scored = np.isfinite(observed + forecasts.sum(axis=0))
+        if not self.example and scored.any():
+            shown = {"observed": observed, "model": forecasts[0], "climatology": forecasts[1]}
+            cell = scored.sum(axis=1).argmax()
+            self.example = {k: v[cell] for k, v in (shown | {"low": low, "high": high}).items()}
+        rounding = 1e-6 * self.scales.spread[0]  # an observed 0 is inside an interval from 0
+        covered = (low - rounding <= observed) & (observed <= high + rounding)
+        terms = [*np.square(forecasts - observed), crps(quantiles, observed), covered, high - low]
+        sums = [
+            np.sum(term, axis=1, where=scored, dtype=float) for term in [*terms, scored, scored]
+        ]
+        return np.stack(sums, axis=1)
+
+    def table(self) -> pd.DataFrame:
+        """A row for each kind of novelty and each lead, with skill against its best baseline."""
+        rows = [[*key, *sums] for key, sums in sorted(self.sums.items()) if sums[-1]]
+        table = pd.DataFrame(rows, columns=["scored_on", "lead", *_COLUMNS])
+        means = _COLUMNS[:-2]
+        table[means] = table[means].div(table.pop("weight"), axis=0)
+        table.insert(2, "skill", 1 - table["rmse"] / table[_SQUARES[1:]].min(axis=1))
+        table[_SQUARES] **= 0.5
+        return table.astype({"pairs": int})
+
+    def skill_by_cell(self) -> np.ndarray:
+        """Rows of lat, lon, held out, and skill against the baseline that is best overall."""
+        about, squares = np.hsplit(np.concatenate(self.cells), [3])
+        best = squares[:, 1 + squares[:, 1:].sum(axis=0).argmin()]
+        return np.column_stack([about, 1 - squares[:, 0] / np.where(best > 0, best, np.nan)])
+
+
+def metrics(table: pd.DataFrame) -> dict[str, float]:
+    """Of the strictest kind of novelty that was scored, and the skill of each kind."""
+    near = table[table["lead"].isin(HEADLINE_LEADS)]
+    rows = near[near["scored_on"] == near["scored_on"].min()].set_index("lead")
+    found = rows.iloc[0][_SQUARES].to_dict()
+    found |= {f"rmse_lead_{lead}": rmse for lead, rmse in rows["rmse"][1:].items()}
+    found |= rows[["crps", "coverage_80", "skill"]].mean().to_dict()
+    found |= {f"skill_{k}": v for k, v in near.groupby("scored_on")["skill"].mean().items()}
+    found.pop(f"skill_{BOTH}", None)
+    return {name: float(value) for name, value in found.items() if np.isfinite(value)}

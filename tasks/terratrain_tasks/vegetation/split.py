@@ -1,0 +1,82 @@
+"""Which places validate. A record's group is its hexagon, and the part of it that its cells are.
+
+Only a hexagon's core is ever scored as a new place. Its rim lies within the buffer of other
+hexagons, so it trains when the hexagon does, and otherwise goes unused.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+
+import numpy as np
+
+from terratrain.data.random import hashed
+from terratrain.data.records import Facts, Splits
+from terratrain.data.split import edge_km, hexagons, hold_out, near_edge, near_others
+from terratrain.errors import UserError
+from terratrain_tasks.vegetation.settings import VegetationData
+
+CORE, RIM, DRAWN = range(3)  # the last holds the cells that a random split drew
+
+
+def buffer_km(data: VegetationData, level: int) -> float:
+    if data.split == "random":
+        return 0.0
+    return edge_km(level) / 3 if data.buffer_km is None else data.buffer_km
+
+
+def parts(
+    lat: np.ndarray, lon: np.ndarray, level: int, data: VegetationData, is_every_cell: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each cell's hexagon, and its part of it."""
+    hexagon = hexagons(lat, lon, level)
+    if data.split == "random":
+        draws = hashed(*(np.round(degrees * 1e6).astype(np.int64) for degrees in (lat, lon)))
+        return hexagon, np.where(draws / 2**64 < data.validation_share, DRAWN, CORE)
+    # Where only a tile is known, any place beyond the edge may have data.
+    near = near_others if is_every_cell else near_edge
+    return hexagon, np.where(near(lat, lon, hexagon, buffer_km(data, level)), RIM, CORE)
+
+
+def group(hexagon: int, part: int) -> str:
+    return f"{hexagon:x}-{part}"
+
+
+def split(data: VegetationData, target: str, rows: Mapping[str, int]) -> tuple[Splits, Facts]:
+    if not rows:
+        raise UserError(f"Every value of {target!r} is missing. Check data.target and data.period.")
+    by_hexagon: Counter[str] = Counter()
+    for name, count in rows.items():
+        by_hexagon[name[:-2]] += count
+    held_out = _held_out_hexagons(data, rows, by_hexagon)
+    if data.split == "random":
+        validation = [name for name in rows if name[-1] == str(DRAWN)]
+        validation = validation if len(validation) < len(rows) else []
+    else:
+        validation = [f"{hexagon}-{CORE}" for hexagon in held_out]
+    unused = {*validation, *(f"{hexagon}-{RIM}" for hexagon in held_out)}
+    train = [name for name in rows if name not in unused]
+    level = int(next(iter(rows))[1], 16)
+    facts = {
+        "hexagons": list(by_hexagon),
+        "held_out": validation,
+        "buffer_km": buffer_km(data, level),
+        "buffer_share": 1 - sum(rows[name] for name in train + validation) / by_hexagon.total(),
+    }
+    if not validation:  # a single place validates on its last years
+        return {"train": train, "validation": train}, facts
+    return {"train": train, "validation": validation, "evaluation": train}, facts
+
+
+def _held_out_hexagons(
+    data: VegetationData, rows: Mapping[str, int], by_hexagon: Counter[str]
+) -> list[str]:
+    if data.split == "random" or len(by_hexagon) == 1:
+        return []
+    with_core = {name: count for name, count in by_hexagon.items() if f"{name}-{CORE}" in rows}
+    if not with_core:
+        raise UserError(
+            "Every cell lies within the buffer of another hexagon. Lower data.buffer_km, or "
+            "lower data.hexagon_level for larger hexagons."
+        )
+    share = data.validation_share * by_hexagon.total() / sum(with_core.values())
+    return hold_out(with_core, share).get("validation", list(with_core))
