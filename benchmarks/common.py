@@ -17,3 +17,9 @@ def temporary_home():
 def synthetic_cube(folder, *settings):
     task_class("vegetation").synthesize(folder / "synthetic.zarr", settings)
     return folder / "synthetic.zarr"
+
+
+def scaling_cube(folder):
+    return synthetic_cube(
+        folder, "kind=scaling", "rows=128", "columns=128", "years=20", "noise=0.02"
+    )

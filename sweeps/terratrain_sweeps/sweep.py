@@ -18,7 +18,7 @@ from terratrain.data.prepare import prepare
 from terratrain.data.shards import Shards
 from terratrain.errors import RunError, UserError
 from terratrain.files import digest
-from terratrain.launch.spec import run_spec, settings_for, shards_to_resume
+from terratrain.launch.spec import inherited, run_spec, settings_for, shards_to_resume
 from terratrain.plugins import installed
 from terratrain.tracking.provenance import provenance
 from terratrain.tracking.run import FINISHED, OUT_OF_TIME, RUNNING, Run, Stopped
@@ -129,6 +129,7 @@ class Sweep:
         base = dump(self.base, redact=False)
         given = {key: value for key, value in flatten(base).items() if key in self.given}
         values = (nest(k, value) for k, value in (given | overrides).items() if k not in presets)
+        base = merge(base, inherited(self.base.task, overrides.get("init_from")))
         return compose(self.base.task, presets, base, merge(*values))
 
     def trial(self, overrides: Overrides) -> Trial:

@@ -124,10 +124,17 @@ def test_the_size_dial_and_the_defaults_follow_the_data(small, data):
 
 
 def test_fine_tuning_keeps_the_weights_of_the_variables_that_two_cubes_share(small, data):
-    parent = trained("vegetation", *small)
+    parent = trained("vegetation", *small, "model.context=30")
     other = data.rename(ndvi="evi").assign(wind=data.precipitation[::-1].variable)
     other[["evi", "wind", "temperature"]].to_netcdf("other.nc")
     child = new_run("vegetation", "data.source=other.nc", f"init_from={parent.run_id}")
+    both = [
+        "task=vegetation",
+        "data.source=other.nc",
+        f"sweep.grid.init_from=[null,{parent.run_id}]",
+    ]
+    trials = terratrain.sweep("search", [*both, "model.layers=2"], dry_run=True)["trials"]
+    assert [trial["config"]["model"]["context"] for trial in trials] == [24, 30]
     inherited = child.spec["init_from"]
     assert inherited["fresh"] == [f"forecaster.drivers.of_wind.{way}" for way in ("read", "write")]
     assert {"forecaster.read.weight", "forecaster.drivers.of_temperature.read"} < {

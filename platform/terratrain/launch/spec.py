@@ -29,17 +29,24 @@ from terratrain.training.setup import check_setup, stages_of
 
 
 def settings_for(task: str, texts: Mapping[str, str]) -> Settings:
-    """A fine-tuning run starts from its parent's `model` settings."""
     settings = compose(task, texts)
-    if not settings.init_from:
-        return settings
-    folder = find_model(settings.init_from)
+    return (
+        compose(task, texts, inherited(task, settings.init_from))
+        if settings.init_from
+        else settings
+    )
+
+
+def inherited(task: str, init_from: str | None) -> Config:
+    """A fine-tuning run starts from its parent's `model` settings."""
+    if not init_from:
+        return {}
+    folder = find_model(init_from)
     parent = read_description(folder)["config"]
-    inherited: Config = {"model": parent["model"]} if parent["task"] == task else {}
-    if inherited and parent["model"]["network"]:
+    if parent["model"]["network"]:
         _, name = split_reference(parent["model"]["network"])
-        inherited["model"]["network"] = f"{folder / NETWORK_FILE}:{name}"
-    return compose(task, texts, inherited)
+        parent["model"]["network"] = f"{folder / NETWORK_FILE}:{name}"
+    return {"model": parent["model"]} if parent["task"] == task else {}
 
 
 def checked_task(settings: Settings, shards: Shards, folder: Path | None = None) -> Task:

@@ -26,7 +26,7 @@ class VegetationModel(ModelSettings):
     width: Annotated[int, Field(gt=0, multiple_of=4)] | None = None
     layers: PositiveInt | None = None
     context: Annotated[int, Field(ge=2)] | None = None  # steps
-    base_lr: PositiveFloat = 0.01  # the learning rate at width 64, from which the others follow
+    base_lr: PositiveFloat | None = None  # the learning rate at width 64; other widths follow
 
 
 @dataclass

@@ -37,6 +37,7 @@ from terratrain_tasks.vegetation.windows import Windows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_BASE_LR = 0.02
 _DRIVERS_SHARE = 0.2  # of the next step's loss
 _SCORED_CELLS = 300
 
@@ -146,10 +147,9 @@ class Vegetation(Task):
     def stages(self) -> list[Stage]:
         batch_size = self.settings.trainer.batch_size or max(sizes.TOKENS_A_STEP // self.context, 8)
         epoch = self.samples(self.facts["rows"]["train"], "train") / batch_size
-        lr, decay = (
-            self.settings.model.base_lr / self.forecaster.gain,
-            sizes.default_weight_decay(epoch),
-        )
+        base_lr = _BASE_LR if self.settings.trainer.optimizer in (None, "muon") else _BASE_LR / 4
+        lr = (self.settings.model.base_lr or base_lr) / self.forecaster.gain
+        decay = sizes.default_weight_decay(epoch)
         parameters = sum(p.numel() for p in self.parameters())
         steps = sizes.default_steps(epoch, parameters, batch_size * self.context)
         update = Descend(self.forecaster, self.loss, lr, "muon", weight_decay=decay)
