@@ -19,7 +19,7 @@ def synthetic_cube(folder, *settings):
     return folder / "synthetic.zarr"
 
 
-def scaling_cube(folder):
+def scaling_cube(folder, seed=0):
     return synthetic_cube(
-        folder, "kind=scaling", "rows=128", "columns=128", "years=20", "noise=0.02"
+        folder, "kind=scaling", "rows=128", "columns=128", "years=20", "noise=0.02", f"seed={seed}"
     )

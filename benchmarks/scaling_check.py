@@ -47,12 +47,16 @@ def check(settings):
     )
     advice = sweep.analysis["next_run"]
     run = terratrain.train("vegetation", advice["overrides"]).metrics
+    law = sweep.analysis
+    plain = law["E"] + law["A"] / run["parameters"] ** law["alpha"]
+    plain += law["B"] / run["tokens"] ** law["beta"]
     show(
         parameters=run["parameters"],
         times_the_costliest=run["flops"] / max(trial.metrics["flops"] for trial in sweep.trials),
         val_loss=run["val_loss"],
         predicted=[advice["loss"], *advice["loss_interval"]],
         miss=advice["loss"] / run["val_loss"] - 1,
+        plain_miss=plain / run["val_loss"] - 1,
         naive_miss=sweep.best.metrics["val_loss"] / run["val_loss"] - 1,
     )
     for factor in (4, 1 / 4):
@@ -65,4 +69,4 @@ def check(settings):
 
 if __name__ == "__main__":
     with temporary_home() as folder:
-        check([f"data.source={scaling_cube(folder)}", *SWEEP])
+        check([f"data.source={scaling_cube(folder, seed=1)}", *SWEEP])

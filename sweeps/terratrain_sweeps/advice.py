@@ -107,7 +107,7 @@ def advise(sweep: Run, flops: float | None = None, hours: float | None = None) -
         for run in runs
         if run not in done
     ]
-    findings = analyse(_points(chosen, dropped, sweep), flops, hours)
+    findings = analyse(_points(chosen, dropped, sweep), flops, hours, coupled=True)
     if findings.recommendation is None:
         return Advice(findings, done)
     return Advice(findings, done, _next_run(sweep, chosen, findings))

@@ -19,6 +19,7 @@ import torch
 from terratrain.console import say
 from terratrain.environment import folder_in_home
 from terratrain.errors import RunError
+from terratrain.launch.ray import set_ray_defaults
 from terratrain.tracking import journal
 from terratrain.tracking.run import FINISHED, Run
 from terratrain_sweeps import plan
@@ -26,9 +27,9 @@ from terratrain_sweeps.plan import Trial
 from terratrain_sweeps.runner import run_trials
 from terratrain_sweeps.sweep import Sweep
 
-_LENGTHS = (2, 40)  # steps. The first run pays for the imports, and the second is measured.
+_STEP_LIMITS = (20, 300)
+_CPU_RUN_FLOPS = 3e11  # about ten seconds. Models too large for that are extrapolated.
 _MOST_PROBED = 4
-_CPU_STEP_FLOPS = 1e10  # a larger model would take minutes, so its time is extrapolated
 
 
 def with_costs(sweep: Sweep, listing: dict[str, Any]) -> dict[str, Any]:
@@ -73,15 +74,17 @@ def _rehearse(
 ) -> tuple[Estimate, Estimate, float, int]:
     """The time of a step, of the rest of a run, and of a sweep's start; and the runs at once."""
     levels, examples = np.unique(flops, return_index=True)
-    limit = np.inf if torch.cuda.is_available() else max(_CPU_STEP_FLOPS, levels[0])
+    most = np.inf if torch.cuda.is_available() else _CPU_RUN_FLOPS
+    limit = max(most / _STEP_LIMITS[0] / 2, levels[0])
     examples = examples[levels <= limit]
     chosen = np.unique(examples[np.linspace(0, len(examples) - 1, _MOST_PROBED).astype(int)])
-    say(f"Timing {len(chosen)} of the sizes for {_LENGTHS[-1]} steps")
+    say(f"Timing {len(chosen)} of the sizes")
     rehearsal = copy.copy(sweep)
-    short = [
-        {"trainer.steps": n, "trainer.validate_every": n, "trainer.warmup": 0} for n in _LENGTHS
-    ]
-    rehearsal.grid = lambda: [trials[i].overrides | length for i in chosen for length in short]  # type: ignore[method-assign]
+    lengths = np.clip(most / flops, *_STEP_LIMITS)
+    # A size's first run pays for the imports, and its second is measured.
+    grid = [_shortened(trials[i], steps) for i in chosen for steps in (1, int(lengths[i]))]
+    rehearsal.grid = lambda: grid  # type: ignore[method-assign]
+    set_ray_defaults()  # first, since Ray keeps its token for the life of the process
     with (
         TemporaryDirectory(dir=folder_in_home("scratch")) as home,
         patch.dict(os.environ, TERRATRAIN_HOME=home),
@@ -94,16 +97,32 @@ def _rehearse(
         for run in runs:
             if run.status != FINISHED:
                 raise RunError(f"{run.name} failed in the dry run. {run.message}")
-        timed = [_timing(run) for run in runs[len(short) - 1 :: len(short)]]
-    sizes, step, rest = np.array(sorted(timed)).T
-    in_runs = _makespan(sorted(sum(_LENGTHS) * step + len(short) * rest)[::-1], slots)
+        timed = [_timing(run) for run in runs[1::2]]
+    sizes, step, rest, took = np.array(sorted(timed)).T
+    in_runs = _makespan(sorted(took + rest, reverse=True), slots)
     return _estimate(sizes, step), _estimate(sizes, rest), max(whole - in_runs, 0), slots
 
 
-def _timing(run: Run) -> tuple[float, float, float]:
-    times = [event["time"] for event, _ in journal.read(run.journal)]
-    step, steps = run.metrics["step_seconds"], run.step - run.resumed_from
-    return run.metrics["flops_per_step"], step, times[-1] - run.spec["created"] - step * steps
+def _shortened(trial: Trial, steps: int) -> plan.Overrides:
+    short = {"trainer.steps": steps, "trainer.validate_every": steps, "trainer.warmup": 0}
+    return trial.overrides | short
+
+
+def _timing(run: Run) -> tuple[float, float, float, float]:
+    """A step's FLOPs and seconds, the run's other seconds, and all of them.
+
+    The first third of the steps fills the stream's cache, so the pace is that of the others.
+    """
+    events = [event for event, _ in journal.read(run.journal)]
+    steps, times = np.transpose(
+        [(e["step"], e["time"]) for e in events if "loss" in e.get("points", ())]
+    )
+    first = min(np.searchsorted(steps, run.step / 3), len(steps) - 2)
+    step, took = (
+        (times[-1] - times[first]) / (steps[-1] - steps[first]),
+        events[-1]["time"] - run.spec["created"],
+    )
+    return run.metrics["flops_per_step"], step, max(took - step * run.step, 0), took
 
 
 def _estimate(sizes: np.ndarray, seconds: np.ndarray) -> Estimate:

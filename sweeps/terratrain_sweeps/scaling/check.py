@@ -32,20 +32,21 @@ class Check:
     naive_miss: float  # at the costliest point
 
 
-def hold_out(points: Points) -> Check | None:
+def hold_out(points: Points, coupled: bool = False) -> Check | None:
     """The check, unless too few points would be left to fit."""
     largest = np.isin(np.arange(len(points)), points.sizes()[-1])
     costliest = points.flops >= np.sort(points.flops)[-max(len(points) // 10, 2)]
     choices = [("the largest size", largest)] if largest.sum() > 1 else []
     for name, held in [*choices, ("the costliest runs", costliest)]:
         if too_few(points[~held], _LEAST_POINTS) is None:
-            return predict_held_out(name, points[~held], points[held])
+            return predict_held_out(name, points[~held], points[held], coupled)
     return None
 
 
-def predict_held_out(name: str, others: Points, held: Points) -> Check:
+def predict_held_out(name: str, others: Points, held: Points, coupled: bool = False) -> Check:
     held = held[np.argsort(held.flops)]
-    predicted, low, high = bootstrap(others).predict(held.parameters, held.tokens, one_run=True)
+    fit = bootstrap(others, coupled=coupled)
+    predicted, low, high = fit.predict(held.parameters, held.tokens, one_run=True)
     misses = predicted / held.loss - 1
     columns = [held.parameters, held.tokens, held.flops, held.loss, predicted]
     columns += [np.column_stack([low, high]), misses]

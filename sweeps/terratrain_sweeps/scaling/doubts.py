@@ -32,9 +32,13 @@ _DATA_IS_FLAT = (
 )
 
 
-def find_doubts(points: Points, fit: Fit, check: Check | None) -> list[str]:
+def find_doubts(points: Points, plain: Fit, fit: Fit, check: Check | None) -> list[str]:
     """The first kind that applies, since each kind brings on those after it."""
-    return list(_of_trends(points, fit)) or list(_of_misfit(fit, check)) or list(_of_exponents(fit))
+    return (
+        list(_of_trends(points, plain))
+        or list(_of_misfit(fit, check))
+        or list(_of_exponents(plain))
+    )
 
 
 def _of_trends(points: Points, fit: Fit) -> Iterator[str]:
@@ -91,7 +95,10 @@ def _fails(check: Check) -> bool:
     typical = np.median([abs(point.miss) for point in check.points])
     surprising = check.inside < len(check.points) / 2
     no_better_than_naive = abs(check.miss) > abs(check.naive_miss)
-    return bool(surprising and typical > (0.03 if no_better_than_naive else 0.1))
+    last = check.points[-1]
+    astray = not last.interval[0] <= last.loss <= last.interval[1] and abs(last.miss) > 0.1
+    is_off = surprising and typical > (0.03 if no_better_than_naive else 0.1)
+    return bool(is_off or (astray and no_better_than_naive))
 
 
 def _of_exponents(fit: Fit) -> Iterator[str]:

@@ -16,6 +16,7 @@ from terratrain_sweeps.scaling.points import Points, too_few
 from terratrain_sweeps.scaling.recommendation import Recommendation, check_budget, recommend
 
 _FEW_TRUNKS = 10
+_LEAST_TO_COUPLE = 18  # points: three for each number of the law
 _OUTLIER_SCATTERS, _OUTLIER_LEAST = 6, 0.05
 
 
@@ -23,7 +24,8 @@ _OUTLIER_SCATTERS, _OUTLIER_LEAST = 6, 0.05
 class Findings:
     points: Points
     doubts: list[str]
-    fit: Fit | None = None
+    fit: Fit | None = None  # what predicts and plans: the plain law, or the coupled one
+    plain: Fit | None = None
     check: Check | None = None
     isoflop: IsoFlop = field(default_factory=lambda: IsoFlop([], None))
     recommendation: Recommendation | None = None
@@ -83,9 +85,12 @@ class Findings:
 
     @property
     def values(self) -> dict[str, Any]:
-        fit, points = self.fit, self.points
+        fit, plain, points = self.fit, self.plain, self.points
         names = ("E", "A", "B", "alpha", "beta", "size_exponent")
-        law = {name: fit and float(getattr(fit.law, name)) for name in names}
+        law = {name: plain and float(getattr(plain.law, name)) for name in names}
+        coupled = None
+        if fit and fit is not plain:
+            coupled = {name: float(getattr(fit.law, name)) for name in (*names, "gamma")}
         repeats = None
         if fit and points.unique_tokens:
             repeats = {
@@ -94,7 +99,8 @@ class Findings:
                 "refitted": fit.refits_r0,
             }
         return law | {
-            "intervals": fit.intervals() if fit else dict.fromkeys(names),
+            "intervals": plain.intervals() if plain else dict.fromkeys(names),
+            "coupled": coupled,
             "level": LEVEL,
             "supported": self.supported,
             "doubts": self.doubts,
@@ -114,12 +120,16 @@ class Findings:
         }
 
 
-def analyse(points: Points, flops: float | None = None, hours: float | None = None) -> Findings:
+def analyse(
+    points: Points, flops: float | None = None, hours: float | None = None, coupled: bool = False
+) -> Findings:
     """Fit, check and, if the law holds up, plan for the budget. Only a bad budget raises."""
     check_budget(points, flops, hours)
     if problem := too_few(points):
         return Findings(points, [problem])
-    fit, check = bootstrap(points), hold_out(points)
-    doubts = find_doubts(points, fit, check)
+    coupled = coupled and len(points) >= _LEAST_TO_COUPLE
+    plain = bootstrap(points)
+    fit, check = bootstrap(points, coupled=True) if coupled else plain, hold_out(points, coupled)
+    doubts = find_doubts(points, plain, fit, check)
     plan = None if doubts else recommend(points, fit, flops, hours)
-    return Findings(points, doubts, fit, check, isoflop(points), plan)
+    return Findings(points, doubts, fit, plain, check, isoflop(points), plan)

@@ -38,9 +38,9 @@ class Fit:
         return np.vstack([self.law(parameters, tokens), interval(losses)])
 
 
-def bootstrap(points: Points, draws: int = DRAWS) -> Fit:
+def bootstrap(points: Points, draws: int = DRAWS, coupled: bool = False) -> Fit:
     """Fit the law, then refit it to its own values with new errors."""
-    model, rng = Model(points), np.random.default_rng(0)
+    model, rng = Model(points, coupled), np.random.default_rng(0)
     theta = model.fit()
     (fitted,), (slopes,) = model(theta[None])
     residuals = model.observed - fitted

@@ -1,4 +1,8 @@
-"""L(N, D) = E + A / N^alpha + B / D^beta, and its fit by the Huber loss of the log residuals."""
+"""L(N, D) = E + A / N^alpha + B / D^beta, and its fit by the Huber loss of the log residuals.
+
+The coupled law raises the sum of the last two terms to a power gamma. Below 1, size matters more
+the longer a run is, as it does in real training. The best size for a budget has the same formula.
+"""
 
 from dataclasses import dataclass
 from itertools import product
@@ -10,6 +14,7 @@ from terratrain_sweeps.scaling.points import Points, levels
 
 EXPONENTS = (0.01, 3.0)
 TEXT_R0 = 15.39  # Muennighoff et al. (2023)
+GAMMA_RANGE = (0.25, 2.0)
 R0_RANGE = (0.1, 1000.0)
 FRESH_EPOCHS = 4  # up to here, repeats are nearly as good as new data
 
@@ -27,9 +32,10 @@ class Law:
     beta: Values
     R0: Values = TEXT_R0
     unique_tokens: float | None = None
+    gamma: Values = 1.0
 
     def __call__(self, parameters: Values, tokens: Values) -> np.ndarray:
-        return self.E + self.size_term(parameters) + self.data_term(tokens)
+        return self.E + (self.size_term(parameters) + self.data_term(tokens)) ** self.gamma
 
     def size_term(self, parameters: Values) -> np.ndarray:
         return self.A * np.exp(-self.alpha * np.log(parameters))
@@ -64,12 +70,12 @@ def tells_r0(points: Points) -> bool:
 class Model:
     """The law at the points, in units that suit an optimiser whatever the scale of the losses.
 
-    A row of `theta` is E, the logs of the two terms at the middle of the points, alpha, beta
-    and, if it is refitted, ln R0. The unit of loss is the lowest loss.
+    A row of `theta` is E, the logs of the two terms at the middle of the points, alpha, beta,
+    gamma if it is coupled, and ln R0 if that is refitted. The unit of loss is the lowest loss.
     """
 
-    def __init__(self, points: Points) -> None:
-        self.points = points
+    def __init__(self, points: Points, coupled: bool = False) -> None:
+        self.points, self.coupled = points, coupled
         self.refits_r0 = tells_r0(points)
         self.unit = points.loss.min()
         self.observed = np.log(points.loss / self.unit)
@@ -77,23 +83,29 @@ class Model:
         data = np.log(effective_tokens(points.tokens, points.unique_tokens, TEXT_R0))
         self.middle_size, self.middle_data = size.mean(), data.mean()
         self.size, self.data = size - self.middle_size, data - self.middle_data
-        ranges = [(0, np.inf), (-20, 20), (-20, 20), EXPONENTS, EXPONENTS]
+        ranges = [(0, np.inf), (-20, 20), (-20, 20), EXPONENTS, EXPONENTS] + [GAMMA_RANGE] * coupled
         self.bounds = np.array(ranges + [tuple(np.log(R0_RANGE))] * self.refits_r0).T
 
     def __call__(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log losses (law, point) and their derivatives (law, unknown, point)."""
         floor, a, b, alpha, beta, *log_r0 = theta.T[:, :, None]
+        gamma = log_r0.pop(0) if self.coupled else 1
         data, data_by_r0 = self._repeated(np.exp(log_r0[0])) if log_r0 else (self.data, 0)
         size_term, data_term = np.exp(a - alpha * self.size), np.exp(b - beta * data)
-        loss = floor + size_term + data_term
+        terms = size_term + data_term
+        excess = terms**gamma
+        loss = floor + excess
         slopes = np.empty((*theta.shape, len(self.size)))
         slopes[:, 0] = 1 / loss
-        slopes[:, 1] = size_term * slopes[:, 0]
-        slopes[:, 2] = data_term * slopes[:, 0]
+        by_term = gamma * excess / (terms * loss)
+        slopes[:, 1] = size_term * by_term
+        slopes[:, 2] = data_term * by_term
         slopes[:, 3] = -self.size * slopes[:, 1]
         slopes[:, 4] = -data * slopes[:, 2]
+        if self.coupled:
+            slopes[:, 5] = excess * np.log(terms) / loss
         if log_r0:
-            slopes[:, 5] = -beta * data_by_r0 * slopes[:, 2]
+            slopes[:, -1] = -beta * data_by_r0 * slopes[:, 2]
         return np.log(loss), slopes
 
     def _repeated(self, r0: np.ndarray, step: float = 1e-6) -> tuple[np.ndarray, np.ndarray]:
@@ -107,14 +119,16 @@ class Model:
     def law(self, theta: np.ndarray) -> Law:
         """The law of one row, or the laws of many."""
         floor, a, b, alpha, beta, *log_r0 = theta.T[:, :, None] if theta.ndim > 1 else theta
+        gamma = log_r0.pop(0) if self.coupled else 1.0
         return Law(
-            E=self.unit * floor,
-            A=self.unit * np.exp(a + alpha * self.middle_size),
-            B=self.unit * np.exp(b + beta * self.middle_data),
+            E=self.unit * floor * (floor > 1e-12),
+            A=self.unit ** (1 / gamma) * np.exp(a + alpha * self.middle_size),
+            B=self.unit ** (1 / gamma) * np.exp(b + beta * self.middle_data),
             alpha=alpha,
             beta=beta,
             R0=np.exp(log_r0[0]) if log_r0 else TEXT_R0,
             unique_tokens=self.points.unique_tokens,
+            gamma=gamma,
         )
 
     def fit(self) -> np.ndarray:
@@ -122,6 +136,7 @@ class Model:
         typical, exponents = np.exp(np.median(self.observed)), (0.15, 0.5, 1.2)
         starts = [
             [floor, *[np.log((typical - floor) / 2)] * 2, alpha, beta]
+            + [1.0] * self.coupled
             + [np.log(TEXT_R0)] * self.refits_r0
             for floor, alpha, beta in product((0.1, 0.6, 0.95), exponents, exponents)
         ]

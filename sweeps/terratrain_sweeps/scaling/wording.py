@@ -28,7 +28,8 @@ def loss(value: float) -> str:
 
 def formula(law: Law) -> str:
     e, a, b = (number(float(value), 4) for value in (law.E, law.A, law.B))
-    return f"L = {e} + {a} / N^{law.alpha:.3f} + {b} / D^{law.beta:.3f}"
+    terms = f"{a} / N^{law.alpha:.3f} + {b} / D^{law.beta:.3f}"
+    return f"L = {e} + " + (terms if law.gamma == 1 else f"({terms})^{law.gamma:.3f}")
 
 
 def discount(law: Law, refitted: bool) -> str:

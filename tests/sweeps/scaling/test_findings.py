@@ -205,3 +205,19 @@ def test_the_analysis_loads_no_heavy_library():
     code = "import sys, terratrain_sweeps.scaling.report; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"torch", "ray", "mlflow", "matplotlib"} & set(loaded)
+
+
+def test_a_coupled_law_is_recovered_and_predicts_where_the_plain_one_cannot():
+    def loss(size, tokens):
+        return 0.2 + (3.5 / size**0.5 + 6000 / tokens**0.85) ** 0.6
+
+    size, tokens = (
+        axis.ravel() for axis in np.meshgrid(np.geomspace(4e3, 2e5, 6), np.geomspace(5e5, 8e6, 5))
+    )
+    points = Points(size, tokens, 6 * size * tokens, loss(size, tokens))
+    plain, coupled = analyse(points), analyse(points, coupled=True)
+    expected = {"E": 0.2, "A": 3.5, "B": 6000, "alpha": 0.5, "beta": 0.85, "gamma": 0.6}
+    assert {k: coupled.values["coupled"][k] for k in expected} == pytest.approx(expected, rel=1e-3)
+    assert coupled.values["E"] == plain.values["E"] and plain.values["coupled"] is None
+    assert coupled.predict(1e6, 4e7)[0] == pytest.approx(loss(1e6, 4e7), rel=1e-4)
+    assert plain.predict(1e6, 4e7)[0] > 1.02 * loss(1e6, 4e7)
