@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from terratrain.config.overrides import flatten, text_of
+from terratrain.config.overrides import dump, flatten, merge, text_of
 from terratrain.errors import UserError
 from terratrain.files import atomic, digest
 from terratrain.tracking.run import FINISHED, Run
@@ -24,8 +25,10 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-_SET_BY_THE_SWEEP = ("model.size", "model.layers", "model.width", "trainer.validate_every")
-_NOT_INHERITED = (*_SET_BY_THE_SWEEP, "task", "name", "trainer.max_minutes")
+_NOT_INHERITED = (
+    *("name", "model.layers", "model.width", "trainer.deepspeed"),
+    *("trainer.validate_every", "trainer.keep_best", "trainer.max_minutes"),
+)
 
 
 @dataclass
@@ -74,8 +77,8 @@ def fit_law(
         raise UserError(f"The report is a web page. End the name {report} in .html.")
     if isinstance(source, str) and source.isalnum() and not Path(source).exists():
         sweep = Run.find(source)
-        if not sweep.is_sweep:
-            raise UserError(f"{source} is a single run. Give the id of a scaling sweep, or a CSV.")
+        if not sweep.is_sweep or "size" not in sweep.config["model"]:
+            raise UserError(f"{source} is no sweep of model sizes. Give one's id, or a CSV.")
         if drop_highest:
             raise UserError("A sweep's law uses all of its runs. Leave out --drop-highest.")
         advice = advise(sweep, flops, hours)
@@ -108,9 +111,11 @@ def advise(sweep: Run, flops: float | None = None, hours: float | None = None) -
         if run not in done
     ]
     findings = analyse(_points(chosen, dropped, sweep), flops, hours, coupled=True)
-    if findings.recommendation is None:
-        return Advice(findings, done)
-    return Advice(findings, done, _next_run(sweep, chosen, findings))
+    advice = Advice(findings, done)
+    if findings.recommendation:
+        with suppress(UserError):  # no model is that large
+            advice.next_run = _next_run(chosen, findings)
+    return advice
 
 
 def _best_settings(runs: Sequence[Run]) -> list[Run]:
@@ -148,12 +153,11 @@ def _device_seconds(run: Run) -> float:
     return run.metrics["step_seconds"] * run.spec["steps"] * run.config["trainer"]["workers"]
 
 
-def _next_run(sweep: Run, runs: Sequence[Run], findings: Findings) -> dict[str, Any]:
+def _next_run(runs: Sequence[Run], findings: Findings) -> dict[str, Any]:
     """The nearest model that exists, with the steps that spend the same budget."""
     import torch
 
-    from terratrain.config.compose import restore
-    from terratrain.config.overrides import merge
+    from terratrain.config.compose import compose, restore
     from terratrain.models.build import build_task
     from terratrain.models.folder import read_description
 
@@ -170,10 +174,12 @@ def _next_run(sweep: Run, runs: Sequence[Run], findings: Findings) -> dict[str, 
     tokens = plan.tokens * float(cost(plan.parameters) / cost(parameters))
     steps = max(round(tokens / tokens_a_step), 1)
 
-    config = flatten(like.config)
-    keys = [key for key in (*sweep.spec["given"], *like.spec["overrides"]) if key in config]
-    overrides = {key: config[key] for key in keys if key not in _NOT_INHERITED}
-    del overrides["trainer.keep_best"]
+    config, defaults = flatten(like.config), flatten(dump(compose(like.config["task"], {})))
+    overrides = {
+        key: value
+        for key, value in config.items()
+        if value != defaults.get(key) and not key.startswith(_NOT_INHERITED)
+    }
     warmup = min(round(config["trainer.warmup"] * like.spec["steps"]) / steps, 0.2)
     overrides |= {
         "model.size": size,

@@ -19,6 +19,7 @@ import torch
 from terratrain.console import say
 from terratrain.environment import folder_in_home
 from terratrain.errors import RunError
+from terratrain.files import digest
 from terratrain.launch.ray import set_ray_defaults
 from terratrain.tracking import journal
 from terratrain.tracking.run import FINISHED, Run
@@ -82,8 +83,9 @@ def _rehearse(
     rehearsal = copy.copy(sweep)
     lengths = np.clip(most / flops, *_STEP_LIMITS)
     # A size's first run pays for the imports, and its second is measured.
-    grid = [_shortened(trials[i], steps) for i in chosen for steps in (1, int(lengths[i]))]
-    rehearsal.grid = lambda: grid  # type: ignore[method-assign]
+    grid = [_shortened(trials[i], steps) for i in chosen for steps in (2, int(lengths[i]))]
+    trunks = {digest(cell): (str(n // 2), 1 + n % 2) for n, cell in enumerate(grid)}
+    vars(rehearsal).update(grid=lambda: grid, trunk=lambda trial: trunks[digest(trial.overrides)])
     set_ray_defaults()  # first, since Ray keeps its token for the life of the process
     with (
         TemporaryDirectory(dir=folder_in_home("scratch")) as home,

@@ -62,7 +62,9 @@ def test_a_branch_equals_a_run_of_its_own_under_either_split(cube):
 def test_the_recommended_command_trains_the_best_model_of_a_planted_law(cube):
     """The runs' losses and times are synthetic."""
     sizes = "sweep.sizes=[10k,30k,100k,300k,1M]"
-    sweep = planned(f"data.source={cube}", sizes, "trainer.steps=8", "trainer.batch_size=16")
+    sweep = planned(
+        f"data.source={cube}", sizes, "trainer=large", "trainer.steps=8", "trainer.batch_size=16"
+    )
     top, trials = Run.create(sweep.spec()), sweep.check()
     for trial in trials:
         spec = trial.spec | {"overrides": trial.overrides}
@@ -77,5 +79,7 @@ def test_the_recommended_command_trains_the_best_model_of_a_planted_law(cube):
     for given in ({"flops": budget}, {"hours": budget / 6 / 384 / 1e6 / 3600}):
         command = terratrain.fit_law(top.run_id, **given)["next_run"]["command"]
         run = new_run(*shlex.split(command)[2:])
+        assert run.config["trainer"]["recompute"]  # from the preset
         assert run.spec["parameters"] == pytest.approx(225 * 3072, rel=0.15)
         assert 6 * run.spec["parameters"] * run.spec["tokens"] == pytest.approx(budget, rel=0.07)
+    assert terratrain.fit_law(top.run_id, flops=1e30)["next_run"] is None

@@ -77,6 +77,7 @@ def test_evaluate_scores_what_predict_gives(model, data):
     data = data.isel(time=slice(162))  # one step into the held-out year
     scores = model.evaluate(data).tables["scores"].set_index("lead")
     forecast, came = model.predict(data.isel(time=slice(161)), 1), data.ndvi[-1]
+    came = came.where(data.ndvi[-2].notnull().variable)
     low, high = forecast.ndvi_quantile.sel(quantile=[0.1, 0.9])
     area = np.cos(np.radians(data.lat))
     found = [(forecast.ndvi - came) ** 2, ((low <= came) & (came <= high)).where(came.notnull())]
@@ -143,6 +144,11 @@ def test_given_weather_makes_a_scenario_that_follows_it(model, data):
     ("weather", "cause"),
     [
         (lambda data: "climate", "Give predicted, climatology or a file"),
+        (lambda data: data * np.nan, "missing at every cell"),
+        (
+            lambda data: data.drop_indexes("lat").isel(lat=slice(None, None, -1)),
+            "not on the input's",
+        ),
         (lambda data: data[["ndvi"]], "none of the drivers"),
         (lambda data: data.sel(time=slice("2010-02")), "no 'precipitation' for 2010-03-06"),
         (lambda data: data.resample(time="D").ffill(), "Resample it"),
@@ -165,6 +171,7 @@ def test_a_mistyped_option_is_named(model, data):
     [
         (lambda data: data.drop_vars("temperature"), "lacks temperature"),
         (lambda data: data.assign(temperature=data.temperature.assign_attrs(units="K")), "is in K"),
+        (lambda data: data.assign(ndvi=data.ndvi * 1e4), "far outside"),
         (lambda data: data.resample(time="MS").mean(), "steps are 30.4 days"),
         (lambda data: data.isel(time=slice(20)), "fewer than the model's context"),
         (lambda data: data.assign(ndvi=data.ndvi * np.nan), "Every value of 'ndvi' is missing"),

@@ -41,3 +41,13 @@ def test_on_red_noise_every_score_is_what_theory_says():
     table = pd.read_csv(run.folder / "tables/scores.csv")
     assert set(table["scored_on"]) == {"both", "new_places", "new_years"}
     assert {path.name for path in run.folder.glob("plots/*")} == {"scores.png", "maps.png"}
+
+
+def test_without_a_whole_year_the_baselines_still_know_the_mean():
+    values = np.random.default_rng(0).normal(size=(600, 20))
+    places = {name: ("site", np.linspace(0, 60, 20)) for name in ("lat", "lon")}
+    time = pd.date_range("2020-06", periods=600, freq="h")
+    xr.Dataset({"x": (("time", "site"), values)}, {"time": time, **places}).to_netcdf("hours.nc")
+    settings = ["data.source=hours.nc", "model.width=8", "trainer.steps=2"]
+    metrics = trained("vegetation", *settings).metrics
+    assert metrics["rmse_climatology"] == pytest.approx(1, abs=0.1) and metrics["skill"] < 0.02

@@ -48,6 +48,17 @@ def test_kndvi_from_ndvi_or_from_bands_is_kndvi(small, data):
         terratrain.prepare("vegetation", ["data.source=weather.nc", "data.target=kndvi"])
 
 
+@pytest.mark.parametrize(("origin", "cut"), [(100, False), (101, False), (101, True)])
+def test_a_fill_at_the_origin_does_not_pass_on_the_next_value(small, data, origin, cut):
+    model = terratrain.load(trained("vegetation", *small, "data.drop_interpolated=true").model_uri)
+    forecasts = []
+    for coming in (0.2, 0.9):
+        data.ndvi[99:103] = np.linspace(0.5, coming, 4)[:, None, None]
+        given = data.isel(time=slice(origin + 1 if cut else None))
+        forecasts.append(model.predict(given, 2, origin=data.time.values[origin]))
+    xr.testing.assert_identical(*forecasts)
+
+
 def test_a_region_may_cross_the_date_line_in_either_convention():
     for lon in (np.arange(0, 360, 10), np.arange(-180, 180, 10)):
         world = xr.Dataset(coords={"lat": np.arange(80, -90, -10), "lon": lon})

@@ -45,6 +45,15 @@ def test_no_training_cell_lies_within_the_buffer_of_a_held_out_one(corner, in_ti
         terratrain.prepare("vegetation", [*settings, "data.buffer_km=900"])
 
 
+def test_a_site_that_ends_early_is_never_the_one_held_out():
+    sites = grid(np.array([0.0, 20, 40]), np.array([0.0, 40])).stack(site=["lat", "lon"])
+    for lasting in range(6):
+        ended = (sites.time.dt.year == 2004) & xr.DataArray(np.arange(6) != lasting, dims="site")
+        sites.where(~ended).reset_index("site").to_netcdf(f"{lasting}.nc")
+        shards = terratrain.prepare("vegetation", [f"data.source={lasting}.nc"])
+        assert shards.facts["sums"]["validation"]["held_out_count"] == 12
+
+
 def test_a_random_split_draws_single_cells():
     grid(np.arange(40) / 4, np.arange(60) / 4).to_netcdf("grid.nc")
     shards = terratrain.prepare("vegetation", ["data.source=grid.nc", "data.split=random"])

@@ -152,6 +152,7 @@ def test_evaluate_scores_the_years_after_training(small, data):
     area = np.cos(np.radians(data.lat))
     normal = data.ndvi.sel(time=slice("2010")).groupby("time.dayofyear").mean()
     errors = data.ndvi.sel(time="2011").groupby("time.dayofyear") - normal
+    errors = errors.where(data.ndvi.shift(time=1).notnull())
     found = model.evaluate(data).metrics["rmse_climatology"]
     assert found == pytest.approx(float(np.sqrt((errors**2).weighted(area).mean())), rel=1e-4)
 

@@ -127,6 +127,15 @@ class Cube:
                 some = cells[first : first + band]
                 yield some, self._assemble(len(some), parts(first, len(some)))
 
+    def after_period(self, name: str, tile: Tile) -> np.ndarray | None:
+        """A tile's cells at the first step past the period, if the source has one."""
+        times = self.dataset[self.time].values
+        later = np.flatnonzero(times > times[self.timeline.selected].max())
+        if not len(later):
+            return None
+        first = later[times[later].argmin()]
+        return self._load(name, {self.time: slice(first, first + 1), **tile}).ravel().astype("f4")
+
     def _slabs(self, tile: Tile, cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Runs of whole time chunks: (steps, values[cell, step, variable])."""
         chunk = self._chunk(self.time)

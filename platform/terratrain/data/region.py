@@ -1,6 +1,7 @@
 """A part of a dataset, by latitude and longitude, without reading any values."""
 
 from collections.abc import Sequence
+from numbers import Real
 
 import numpy as np
 import xarray as xr
@@ -8,7 +9,8 @@ import xarray as xr
 from terratrain.data.axes import find_coordinate, wrap_longitude
 from terratrain.errors import UserError
 
-FIRST_INDICES = "first_indices"  # in a crop's encoding: where in the source it begins
+# In a crop's encoding: its bounds, and where in the source it begins.
+REGION, FIRST_INDICES = "region", "first_indices"
 
 
 def crop(dataset: xr.Dataset, region: Sequence[float] | None) -> xr.Dataset:
@@ -18,7 +20,7 @@ def crop(dataset: xr.Dataset, region: Sequence[float] | None) -> xr.Dataset:
     """
     if region is None:
         return dataset
-    if np.shape(region) != (4,) or np.array(region).dtype.kind not in "fi":
+    if len(region) != 4 or not all(isinstance(bound, Real) for bound in region):
         raise UserError(f"The region cannot be {region!r}. Write [west,south,east,north].")
     west, south, east, north = region
     if not -90 <= south <= north <= 90:
@@ -41,5 +43,8 @@ def crop(dataset: xr.Dataset, region: Sequence[float] | None) -> xr.Dataset:
     kept = {d: np.flatnonzero(inside.any(set(inside.dims) - {d})) for d in inside.dims}
     runs = {d: slice(k[0], k[-1] + 1) for d, k in kept.items() if k[-1] - k[0] == len(k) - 1}
     cropped = dataset.isel(kept | runs)
-    cropped.encoding = dataset.encoding | {FIRST_INDICES: {d: int(k[0]) for d, k in kept.items()}}
+    cropped.encoding = dataset.encoding | {
+        REGION: region,
+        FIRST_INDICES: {d: int(k[0]) for d, k in kept.items()},
+    }
     return cropped

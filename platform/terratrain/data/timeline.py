@@ -57,8 +57,9 @@ def within(dates: Sequence[Date], period: Period) -> np.ndarray:
     inside = np.array([first <= date and date[: len(last)] <= last for date in fields])
     if not inside.any():
         raise UserError(
-            f"The period {period[0]} to {period[1]} holds none of the data, which runs from "
-            f"{min(dates).isoformat()[:10]} to {max(dates).isoformat()[:10]}. Choose one inside it."
+            f"The period {period[0] or 'up'} to {period[1]} holds none of the data, which runs "
+            f"from {min(dates).isoformat()[:10]} to {max(dates).isoformat()[:10]}. "
+            "Choose one inside it."
         )
     return inside
 

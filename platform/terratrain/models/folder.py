@@ -143,4 +143,9 @@ class Model:
         """Scores on a source, beside the baselines'."""
         data = dataclasses.replace(self.task.settings.data, source=source, period=None)
         with one_blas_thread():
-            return self.task.evaluate(map(self.task.unpack, self.task.test_records(data)))
+            report = self.task.evaluate(map(self.task.unpack, self.task.test_records(data)))
+        if not report.metrics:
+            raise UserError(
+                "The input holds nothing that this model can be scored on. Check for gaps."
+            )
+        return report

@@ -41,40 +41,63 @@ class Blend(nn.Module):
 
         return np.apply_along_axis(column, 0, table.cpu().numpy()).astype(np.float32)
 
-    def forward(self, linear: Linear, found: Hindcast, by_steps: bool = False) -> Hindcast:
-        """`by_steps` is for a rollout, which is made of forecasts one step ahead."""
+    def forward(self, linear: Linear, found: Hindcast) -> Hindcast:
         plain = linear.forecast(found.origins, found.lead, self._at(self.regression, found.lead))
-        trust = self._at(self.trust, 1 if by_steps else found.lead)
+        trust = self._at(self.trust, found.lead)
         mean = found.mean + (1 - trust) * np.nan_to_num(plain - found.mean)
-        median, widening = found.offsets[..., MEDIAN, None], self._at(self.widening, found.lead)
-        offsets = median + (found.offsets - median) * widening[..., None]
+        widening = self._at(self.widening, found.lead) * _unrest(linear, found)
+        offsets = _widened(found.offsets, widening)
         return Hindcast(found.lead, found.origins, mean, offsets)
 
     def fit(self, forecaster: Forecaster, chunks: Sequence[Arrays], year: int) -> None:
-        """The regression on the training years, and the rest on the held-out ones."""
+        """The regression on the training cells and years, and the rest on the held-out years."""
         first = int(chunks[0]["first_scored"])
         linears = [Linear(cells["values"], cells["outlook"], year) for cells in chunks]
-        moments = np.sum([linear.moments(self.leads, first) for linear in linears], axis=0)
+        sums = (
+            linear.moments(self.leads, first, ~cells["held_out"])
+            for linear, cells in zip(linears, chunks, strict=True)
+        )
+        moments = np.sum(list(sums), axis=0)
         self.regression.copy_(torch.from_numpy(solve(moments, ALL)))
         held_out = range(first, chunks[0]["values"].shape[1])
+        block_steps = max(min(year // 2, len(held_out) // 4), 1)
         found = [hindcasts(forecaster, cells, held_out, self.leads, year) for cells in chunks]
         for row, by_chunk in enumerate(zip(*found, strict=True)):
             weights, parts = self.regression[row].cpu().numpy(), []
             for linear, one in zip(linears, by_chunk, strict=True):
                 plain = linear.forecast(one.origins, one.lead, weights)
                 gap, miss = one.mean - plain, linear.value[:, one.origins + one.lead] - plain
-                parts.append(np.dstack([gap, miss, one.offsets])[np.isfinite(gap + miss)])
-            gap, miss, *offsets = np.concatenate(parts).astype(float).T
+                offsets = _widened(one.offsets, _unrest(linear, one))
+                block = np.broadcast_to((one.origins + one.lead - first) // block_steps, gap.shape)
+                parts.append(np.dstack([block, gap, miss, offsets])[np.isfinite(gap + miss)])
+            block, gap, miss, *offsets = np.concatenate(parts).astype(float).T
             prior = _PRIOR_WEIGHT * miss @ miss + 1e-12
             trust = float(np.clip((gap @ miss + _PRIOR_TRUST * prior) / (gap @ gap + prior), 0, 1))
             self.trust[row] = trust
-            self.widening[row] = _widening(miss - trust * gap, np.array(offsets))
+            self.widening[row] = _widening(miss - trust * gap, np.array(offsets), block.astype(int))
 
 
-def _widening(errors: np.ndarray, offsets: np.ndarray) -> float:
-    """The factor at which the 80% interval holds 80% of the errors: split conformal prediction."""
+def _unrest(linear: Linear, found: Hindcast) -> np.ndarray:
+    """An unusual year tends to go on being so, though by less."""
+    return np.sqrt(linear.unrest[:, found.origins])
+
+
+def _widened(offsets: np.ndarray, factor: np.ndarray) -> np.ndarray:
+    median = offsets[..., MEDIAN, None]
+    return median + (offsets - median) * factor[..., None]
+
+
+def _widening(errors: np.ndarray, offsets: np.ndarray, blocks: np.ndarray) -> float:
+    """The factor at which the 80% interval holds 80% of the errors: split conformal prediction.
+
+    These years also chose the weights, and they are few. So it aims higher, by half the standard
+    error of the coverage between blocks of time.
+    """
     if not len(errors):
         return 1.0
     errors, (low, high) = errors - offsets[MEDIAN], offsets[[LOW, HIGH]] - offsets[MEDIAN]
-    factor = np.quantile(errors / np.where(errors < 0, low - 1e-9, high + 1e-9), 0.8)
+    reach = errors / np.where(errors < 0, low - 1e-9, high + 1e-9)
+    inside = reach <= np.quantile(reach, 0.8)
+    margin = np.linalg.norm(np.bincount(blocks, inside - inside.mean())) / len(inside) / 2
+    factor = np.quantile(reach, min(0.8 + margin, 0.9))
     return float(factor.clip(0.2, 5) ** (len(errors) / (len(errors) + _PRIOR_PAIRS)))

@@ -86,6 +86,7 @@ class Recipe:
             points = lat[cells], lon[cells]
             level = hexagon_level(*points) if self.level is None else self.level
             hexagon, part = split.parts(*points, level, self.data, cube.is_one_block)
+            part[np.isnan(values[:, self.first_scored :, 0]).all(axis=1)] = split.ENDED
             position, area = np.stack(points, axis=1), cube.areas(points[0])
             order = np.lexsort([part, hexagon])
             edges = np.flatnonzero(np.diff(hexagon[order]) | (np.diff(part[order]) != 0)) + 1

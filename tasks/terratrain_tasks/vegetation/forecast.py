@@ -21,6 +21,7 @@ from terratrain_tasks.vegetation.source import Source
 from terratrain_tasks.vegetation.weather import CLIMATOLOGY, PREDICTED, Scenario
 
 _STATES_A_BATCH = 2**21
+_MOST_SPREADS = 100
 
 
 class Forecast:
@@ -49,6 +50,7 @@ class Forecast:
         shape = (self.steps, *cube.space.values())
         means, quantiles = [Output(*shape) for _ in self.names], Output(len(LEVELS), *shape)
         states = max(self.forecaster.context, self.steps) * self.forecaster.write.in_features
+        states = max(states, len(self.seasons) * len(self.source.variables))
         size, count = max(1, _STATES_A_BATCH // states), 0
         for tile in cube.tiles():
             edges = tuple(cube.shape(tile).values())
@@ -66,6 +68,10 @@ class Forecast:
                         output[key] = self.scales.restore(mean[..., variable], variable).T
         if not count:
             raise UserError(f"Every value of {target!r} is missing. Check the input.")
+        if self.scenario and not self.scenario.has_values:
+            raise UserError(
+                "The weather is missing at every cell and step of the forecast. Check it."
+            )
         return self._labelled(means, quantiles)
 
     def _labelled(self, means: list[Output], quantiles: Output) -> xr.Dataset:
@@ -92,6 +98,7 @@ class Forecast:
         length, leads = past.shape[1], np.arange(1, self.steps + 1)
         unknown = [(0, 0), (0, len(self.seasons) - length), (0, 0)]
         values = np.pad(self.scales.standardize(past), unknown, constant_values=np.nan)
+        self._check_range(values[:, :length])
         outlook = series.outlook(values, self.seasons, self.year)
         recent = slice(length - self.forecaster.context, length)
         ahead = outlook[:, length - 1 + known_lead(leads, self.year)]
@@ -101,21 +108,34 @@ class Forecast:
             self._tensor(ahead[:, :, None]),
             self._tensor(leads[None]),
         )
-        mean = mean[:, :, 0]
-        if self.mode != PREDICTED:
-            if given is None:
-                weather = np.where(ahead[..., DOUBTS] < 1, ahead[..., NORMALS], np.nan)
-            else:
-                weather = self.scales.standardize(given)
-            coming = self._tensor(weather), self._tensor(ahead)
-            mean = self._roll_out(
-                *(torch.cat(pair, 1) for pair in zip(history, coming, strict=True))
-            )
-        means = mean.cpu().numpy()
+        means = mean[:, :, 0].cpu().numpy()
         raw = Hindcast(leads, np.array([length - 1]), means[..., 0], offsets[:, :, 0].cpu().numpy())
-        found = self.blend(Linear(values, outlook, self.year), raw, by_steps=self.mode != PREDICTED)
+        found = self.blend(Linear(values, outlook, self.year), raw)
         means[..., 0] = found.mean
-        return means, found.mean[..., None] + found.offsets
+        if self.mode != PREDICTED:
+            usual = np.where(ahead[..., DOUBTS] < 1, ahead[..., NORMALS], np.nan)
+            weather = usual if given is None else self.scales.standardize(given)
+            means[..., 0] += self._effect(history, weather, ahead)
+        return means, means[..., :1] + found.offsets
+
+    def _check_range(self, values: np.ndarray) -> None:
+        strays = (np.abs(values) > _MOST_SPREADS).sum(axis=(0, 1))
+        for variable in np.flatnonzero(strays > np.isfinite(values).sum(axis=(0, 1)) / 2):
+            raise UserError(
+                f"Most of {self.source.variables[variable]!r} is far outside what the model was "
+                "trained on. Check its units, scale_factor and fill value."
+            )
+
+    def _effect(
+        self, history: tuple[Tensor, Tensor], weather: np.ndarray, ahead: np.ndarray
+    ) -> np.ndarray:
+        """What this weather changes, against the weather that the network expects."""
+        outlook = torch.cat([history[1], self._tensor(ahead)], dim=1)
+        under, expected = (
+            self._roll_out(torch.cat([history[0], self._tensor(coming)], dim=1), outlook)
+            for coming in (weather, weather * np.nan)
+        )
+        return (under - expected)[..., 0].cpu().numpy()
 
     def _tensor(self, array: np.ndarray) -> Tensor:
         return torch.as_tensor(array, device=self.forecaster.device)

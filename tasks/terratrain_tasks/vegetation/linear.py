@@ -1,7 +1,11 @@
 """Regressions of the target's later anomaly on its recent ones, pooled over cells."""
 
+from functools import cached_property
+from typing import Any
+
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from scipy.signal import lfilter
 
 from terratrain.data.random import hashed
 from terratrain_tasks.vegetation.series import BENDS, DOUBTS, NORMALS, known_lead
@@ -11,6 +15,7 @@ LAST = np.array([LAGS - 1])  # the terms of damped anomaly persistence
 AUTOREGRESSION = np.arange(LAGS + 1)  # the lags and an intercept
 ALL = np.arange(LAGS + 5)  # and the bends, at the origin and ahead
 _MOST_PAIRS = 30_000  # far more than so few coefficients need
+_LEAST_MEMORY = 24  # steps
 _SOUND_DOUBT = 1 / 4  # anomalies from a normal of under three years are mostly its noise
 
 
@@ -21,17 +26,32 @@ class Linear:
         self.normal = np.where(self.doubt < 1, outlook[..., NORMALS][..., 0], np.nan)
         seen = np.where(np.isnan(self.value), 0, np.arange(self.value.shape[1]))
         self.last = np.take_along_axis(self.value, np.maximum.accumulate(seen, axis=1), axis=1)
-        self.anomaly = self.value - self.normal
+        # The mean so far stands in for a season without a normal.
+        count = np.isfinite(self.value).cumsum(axis=1, dtype=np.float32)
+        self.level = np.nancumsum(self.value, axis=1) / np.where(count, count, np.nan)
+        self.anomaly = self.value - np.where(self.doubt < 1, self.normal, self.level)
         padded = np.pad(np.nan_to_num(self.anomaly), [(0, 0), (LAGS - 1, 0)])
         self.lags = sliding_window_view(padded, LAGS, axis=1)
+
+    @cached_property
+    def unrest(self) -> np.ndarray:
+        """[cell, step]: the size of the last year's anomalies, over that of all so far."""
+        seen, sizes = ~np.isnan(self.anomaly), np.abs(np.nan_to_num(self.anomaly))
+        memory = 1 - 1 / max(self.year, _LEAST_MEMORY)
+        total, count = lfilter([1], [1, -memory], np.stack([sizes, seen]))
+        usual = sizes.cumsum(axis=1) / seen.cumsum(axis=1).clip(min=1) + 1e-6
+        return ((total + usual) / (count + 1) / usual).clip(1 / 3, 3).astype(np.float32)
 
     def _known(self, origins: np.ndarray, leads: int | np.ndarray) -> np.ndarray:
         return (origins + known_lead(leads, self.year)).clip(min=0)
 
     def climatology(self, origins: np.ndarray, leads: int | np.ndarray) -> np.ndarray:
-        """[cell, origin or lead]. The last value stands in for a season without a normal."""
-        normal = self.normal[:, self._known(origins, leads)]
-        return np.where(np.isnan(normal), self.last[:, origins], normal)
+        """[cell, origin or lead]"""
+        return self._normal(slice(None), origins, self._known(origins, leads))
+
+    def _normal(self, cells: Any, origins: np.ndarray, steps: np.ndarray) -> np.ndarray:
+        normal = self.normal[cells, steps]
+        return np.where(np.isnan(normal), self.level[cells, origins], normal)
 
     def forecast(
         self, origins: np.ndarray, leads: int | np.ndarray, weights: np.ndarray
@@ -46,9 +66,9 @@ class Linear:
         departure = sum(np.einsum("...t,...t->...", *pair) for pair in terms if pair[1].any())
         return self.climatology(origins, leads) + intercept[..., 0] + departure
 
-    def moments(self, leads: list[int], end: int) -> np.ndarray:
+    def moments(self, leads: list[int], end: int, of_cells: np.ndarray | bool = True) -> np.ndarray:
         """[lead, term, term] sums of products before step `end`. The last term is what came."""
-        usable = ~np.isnan(self.anomaly[:, :end])
+        usable = ~np.isnan(self.anomaly[:, :end]) & np.reshape(of_cells, (-1, 1))
         sound = usable & (self.doubt[:, :end] <= _SOUND_DOUBT)
         cells, origins = np.nonzero(sound if sound.sum() > usable.sum() / 2 else usable)
         if len(cells) > _MOST_PAIRS:
@@ -62,7 +82,7 @@ class Linear:
             later = self.value[cells, (origins + lead).clip(max=end - 1)]
             terms[:, -3:-1], terms[:, -1] = (
                 self.bends[cells, known],
-                later - self.normal[cells, known],
+                later - self._normal(cells, origins, known),
             )
             pairs = terms[(origins + lead < end) & ~np.isnan(terms[:, -1])]
             sums.append(pairs.T @ pairs)

@@ -69,7 +69,9 @@ class Scores:
         forecasts = self.scales.restore(np.concatenate([hindcast.mean[None], others]))
         quantiles = self.scales.restore(hindcast.mean[..., None] + hindcast.offsets)
         low, high = quantiles[..., LOW], quantiles[..., HIGH]
-        scored = np.isfinite(observed + forecasts.sum(axis=0))
+        # From an origin that is a gap the baselines have nothing to go on, which would flatter us.
+        at_origin = cells["values"][:, hindcast.origins, 0]
+        scored = np.isfinite(observed + at_origin + forecasts.sum(axis=0))
         if not self.example and scored.any():
             shown = {"observed": observed, "model": forecasts[0], "climatology": forecasts[1]}
             cell = scored.sum(axis=1).argmax()

@@ -62,7 +62,8 @@ def normals(values: np.ndarray, seasons: np.ndarray) -> tuple[np.ndarray, np.nda
     future. Its doubt is 1 / (1 + years), and so 1 where there is no normal yet.
     """
     year, slot = seasons[:, :2].astype(int).T
-    per_year = slot.max() + 1
+    slots, slot = np.unique(slot, return_inverse=True)
+    per_year = len(slots)
     # On a full calendar, with the years first, each running sum is one contiguous addition.
     calendar = np.full(
         (len(values), (year[-1] + 1) * per_year, values.shape[2]), np.nan, np.float32

@@ -66,11 +66,16 @@ def kndvi(index: np.ndarray) -> np.ndarray:
     return np.where(index >= 0, np.tanh(np.square(index)), np.nan)
 
 
-def interpolated(series: np.ndarray) -> np.ndarray:
-    """Which of series[cell, step] lie on the line through their neighbours, to rounding."""
-    before, value, after = series[:, :-2], series[:, 1:-1], series[:, 2:]
+def interpolated(series: np.ndarray, following: np.ndarray | None) -> np.ndarray:
+    """Which of series[cell, step] lie on the line through their neighbours, to rounding.
+
+    Without the values `following` them, the last ones count if they carry on a line.
+    """
+    whole = series if following is None else np.column_stack([series, following])
+    before, value, after = whole[:, :-2], whole[:, 1:-1], whole[:, 2:]
     rounding = np.finfo(np.float32).eps * (np.abs(before) + 2 * np.abs(value) + np.abs(after))
-    return np.pad(np.abs(before - 2 * value + after) <= rounding, [(0, 0), (1, 1)])
+    straight = np.pad(np.abs(before - 2 * value + after) <= rounding, [(0, 0), (1, 0)])
+    return np.hstack([straight, straight[:, -1:]]) if following is None else straight
 
 
 class Source:
@@ -112,9 +117,11 @@ class Source:
 
     def read(self, tile: Tile, cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """As `Cube.read`, less the cells that have no value of the target."""
+        following = self.cube.after_period(self._made_of[0], tile) if self._drops_fills else None
         for band, values in self.cube.read(tile, cells):
             if self._drops_fills:
-                values[interpolated(values[..., 0]), 0] = np.nan
+                after = None if following is None else following[band]
+                values[interpolated(values[..., 0], after), 0] = np.nan
             if self._is_derived:
                 target = self._derive(values)
                 values = values[..., len(self._made_of) - 1 :]

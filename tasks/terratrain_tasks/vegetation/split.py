@@ -15,7 +15,8 @@ from terratrain.data.split import edge_km, hexagons, hold_out, near_edge, near_o
 from terratrain.errors import UserError
 from terratrain_tasks.vegetation.settings import VegetationData
 
-CORE, RIM, DRAWN = range(3)  # the last holds the cells that a random split drew
+# The last two hold the cells that a random split drew, and those that end too soon to be scored.
+CORE, RIM, DRAWN, ENDED = range(4)
 
 
 def buffer_km(data: VegetationData, level: int) -> float:
@@ -53,7 +54,7 @@ def split(data: VegetationData, target: str, rows: Mapping[str, int]) -> tuple[S
         validation = validation if len(validation) < len(rows) else []
     else:
         validation = [f"{hexagon}-{CORE}" for hexagon in held_out]
-    unused = {*validation, *(f"{hexagon}-{RIM}" for hexagon in held_out)}
+    unused = {*validation, *(f"{hexagon}-{part}" for hexagon in held_out for part in (RIM, ENDED))}
     train = [name for name in rows if name not in unused]
     level = int(next(iter(rows))[1], 16)
     facts = {
@@ -70,7 +71,8 @@ def split(data: VegetationData, target: str, rows: Mapping[str, int]) -> tuple[S
 def _held_out_hexagons(
     data: VegetationData, rows: Mapping[str, int], by_hexagon: Counter[str]
 ) -> list[str]:
-    if data.split == "random" or len(by_hexagon) == 1:
+    has_ended = all(name.endswith(f"-{ENDED}") for name in rows)
+    if data.split == "random" or len(by_hexagon) == 1 or has_ended:
         return []
     with_core = {name: count for name, count in by_hexagon.items() if f"{name}-{CORE}" in rows}
     if not with_core:

@@ -159,7 +159,11 @@ class Vegetation(Task):
 
     def test_records(self, data: VegetationData) -> Iterable[Arrays]:
         """Scores the steps after the model's own data or, without any, its held-out years."""
-        source = self._source(open_source(data.source))
+        is_own = (
+            isinstance(data.source, str)
+            and Path(data.source).resolve() == Path(self.settings.data.source or "").resolve()
+        )
+        source = self._source(crop(open_source(data.source), data.region if is_own else None))
         dates = np.array([date.isoformat() for date in source.timeline.dates()])
         later = dates > self.facts["last"]
         later = later if later.any() else dates >= self.facts["first_held_out"]
@@ -216,7 +220,7 @@ class Vegetation(Task):
 
     def _source(self, dataset: xr.Dataset, origin: str | None = None) -> Source:
         """The model's variables in a dataset, if it is the kind of data that the model knows."""
-        period = None if origin is None else (0, origin)
+        period = None if origin is None else (0, str(origin).partition(".")[0])
         source = Source(dataset, self.facts["variables"], self.settings.data, period)
         for name, units, given in zip(
             source.variables, self.facts["units"], source.units, strict=True
@@ -241,14 +245,21 @@ class Vegetation(Task):
         dataset: xr.Dataset,
         horizon: int | str | None = None,
         *,
-        weather: str | Path | xr.Dataset = PREDICTED,
+        weather: str | Path | xr.Dataset | None = PREDICTED,
         origin: str | None = None,
         region: Sequence[float] | None = None,
     ) -> xr.Dataset:
         """From the input's last step, or its last up to the date `origin`."""
         source = self._source(crop(dataset, region), origin)
         steps = source.timeline.steps_in(12 if horizon is None else horizon)
-        return Forecast(self.forecaster, self.blend, self.scales, source, steps, weather).dataset()
+        return Forecast(
+            self.forecaster,
+            self.blend,
+            self.scales,
+            source,
+            steps,
+            PREDICTED if weather is None else weather,
+        ).dataset()
 
     def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure:
         from terratrain_tasks.vegetation import plots

@@ -5,8 +5,9 @@ from pathlib import Path
 import numpy as np
 import xarray as xr
 
-from terratrain.data.axes import time_dimension
+from terratrain.data.axes import find_coordinate, time_dimension, wrap_longitude
 from terratrain.data.gaps import is_valid
+from terratrain.data.region import REGION, crop
 from terratrain.data.source import open_source
 from terratrain.data.timeline import to_dates
 from terratrain.errors import UserError
@@ -23,8 +24,10 @@ class Scenario:
             raise UserError(
                 f"weather cannot be {weather!r}. Give {PREDICTED}, {CLIMATOLOGY} or a file."
             )
-        self.source, self.steps = source, steps
+        self.source, self.steps, self.has_values = source, steps, False
         dataset, drivers = open_source(weather), source.variables[1:]
+        if set(dataset.dims) & set(source.cube.space) and source.cube.dataset.encoding.get(REGION):
+            dataset = crop(dataset, source.cube.dataset.encoding[REGION])
         self.given = {name: self._aligned(dataset[name]) for name in drivers if name in dataset}
         if not self.given:
             raise UserError(
@@ -55,7 +58,8 @@ class Scenario:
             driver = driver.sel({d: cube.dataset[d].values for d in space if d in driver.indexes})
         except KeyError:
             space = ["not the input's"]
-        if any(driver.sizes.get(dim, 0) != cube.space.get(str(dim)) for dim in space):
+        fits = all(driver.sizes.get(dim, 0) == cube.space.get(str(dim)) for dim in space)
+        if not fits or (space and not _same_places(driver.to_dataset(), cube.dataset)):
             raise UserError(
                 f"The weather's {name!r} is not on the input's grid. Regrid it, or give one series "
                 "along time alone."
@@ -73,4 +77,16 @@ class Scenario:
             part = driver.isel(cells, missing_dims="ignore").values.T
             index = self.source.variables.index(name)
             values[..., index] = np.where(is_valid(part, driver), part, np.nan)
+        self.has_values |= not np.isnan(values).all()
         return values
+
+
+def _same_places(weather: xr.Dataset, dataset: xr.Dataset) -> bool:
+    """Sites and curvilinear cells may have no index to be aligned by."""
+    for kind in ("latitude", "longitude"):
+        given, known = (find_coordinate(data, kind) for data in (weather, dataset))
+        if given is None or known is None:
+            continue
+        if (abs(wrap_longitude((given.variable - known.variable).values)) > 1e-3).any():
+            return False
+    return True
