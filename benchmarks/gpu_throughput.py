@@ -18,9 +18,10 @@ from terratrain.data.stream import Stream
 from terratrain.models.build import build_task
 from terratrain.training.feed import to_device
 
+ADAMW = "trainer.optimizer=adamw"
 CASES = {
     "default": ["trainer.steps=2400"],
-    "86m": ["model=86m", "model.context=1024", "trainer.steps=150"],
+    "86m": ["model=86m", "model.context=1024", "trainer.batch_size=32", "trainer.steps=150"],
 }
 
 
@@ -55,7 +56,7 @@ if __name__ == "__main__":
         data = [f"data.source={synthetic_cube(folder, 'years=60', 'rows=16', 'columns=16')}"]
         for name, settings in CASES.items():
             torch.compiler.reset()
-            run = terratrain.train("vegetation", [*data, *settings, "trainer.compile=true"])
+            run = terratrain.train("vegetation", [*data, *settings, "trainer.compile=true", ADAMW])
             torch.compiler.reset()
             plain = plain_step_seconds(run.config, terratrain.prepare("vegetation", data))
             tokens = run.metrics["samples_per_second"] * run.config["model"]["context"]

@@ -1,7 +1,7 @@
-"""Time and memory of `prepare` and `train` on synthetic Zarr cubes of 1 and 10 GB.
+"""Time and memory of `prepare`, `train` and `predict` on synthetic Zarr cubes of 1 and 10 GB.
 
-Usage: large_cube.py [series|maps], for chunks of 256 x 128 x 128 or of one map.
-It needs 35 GB of disk.
+Usage: large_cube.py [series|maps] [GIGABYTES ...], for chunks of 256 x 128 x 128 or of one
+map. Ten gigabytes need 45 GB of disk.
 """
 
 import json
@@ -17,6 +17,7 @@ import psutil
 import xarray as xr
 
 from common import temporary_home
+from terratrain.tracking.run import Run
 
 STEPS, ROWS, COLUMNS_A_GB = 1024, 512, 512
 CHUNKS = {"series": (256, 128, 128), "maps": (1, -1, -1)}
@@ -53,9 +54,12 @@ def measure(*arguments):
 
 if __name__ == "__main__":
     layout = sys.argv[1] if sys.argv[1:] else "series"
-    for gigabytes in (1, 10):
+    for gigabytes in map(int, sys.argv[2:] or (1, 10)):
         with temporary_home() as folder:
             write_cube(folder / "cube.zarr", gigabytes, CHUNKS[layout])
             settings = ["vegetation", f"data.source={folder / 'cube.zarr'}"]
-            figures = {command: measure(command, *settings) for command in ("prepare", "train")}
+            figures = {"prepare": measure("prepare", *settings)}
+            figures["train"] = measure("train", *settings, "model.size=30k", "trainer.steps=500")
+            files = [folder / "cube.zarr", "-o", folder / "forecast.nc", "--horizon", "2Y"]
+            figures["predict"] = measure("predict", Run.all()[0].run_id, *files)
             print(json.dumps({"chunks": layout, "gigabytes": gigabytes, **figures}), flush=True)

@@ -18,7 +18,7 @@ class PlainMuon(torch.optim.Optimizer):
             momentum = self.state[p].setdefault("momentum", torch.zeros_like(p))
             momentum.mul_(0.95).add_(p.grad)
             x = (p.grad + 0.95 * momentum).double()
-            left, singular, right = torch.linalg.svd(x / x.norm(), full_matrices=False)
+            left, singular, right = torch.linalg.svd(x / (x.norm() + 1e-7), full_matrices=False)
             for _ in range(5):
                 singular = 3.4445 * singular - 4.7750 * singular**3 + 2.0315 * singular**5
             p.mul_(1 - group["lr"] * group["weight_decay"])

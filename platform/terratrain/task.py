@@ -96,8 +96,8 @@ class Stage:
     updates: Sequence[Descend | Solve | Reduce]
     steps: int = 1000
     batch_size: int = 32
-    keep_best: bool = False  # end with the weights that validated best, not the last ones
     name: str = "train"
+    keep_best: bool = False  # end with the weights that validated best, not the last ones
 
 
 @dataclass

@@ -95,7 +95,7 @@ def test_several_workers_stay_on_loopback_and_need_no_compiler(small, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_it_runs_when_installed_outside_the_checkout(origin, tmp_path):
+def test_it_runs_when_installed_outside_the_checkout(origin, tmp_path, cube):
     unwanted = shutil.ignore_patterns(".*", "__pycache__", "docs", "tests")
     source = shutil.copytree(ROOT, tmp_path / "source", ignore=unwanted)
     if origin == "wheel":
@@ -117,5 +117,8 @@ def test_it_runs_when_installed_outside_the_checkout(origin, tmp_path):
         [python, "-c", "import terratrain_conf as c; print(c.__file__)"]
     )
     assert where.decode().startswith(str(site))
-    output = subprocess.check_output([tmp_path / "env/bin/terratrain", "demo", "--json"])
-    assert Path(json.loads(output)["prediction"]).exists()
+    # Both hold the same files, so one demo is enough.
+    train = ["train", "vegetation", f"data.source={cube}", "model=527k", "trainer.steps=1"]
+    command, made = (["demo"], "prediction") if origin == "wheel" else (train, "model_uri")
+    output = subprocess.check_output([tmp_path / "env/bin/terratrain", *command, "--json"])
+    assert Path(json.loads(output)[made]).exists()

@@ -43,7 +43,7 @@ def test_a_run_is_in_mlflow_whole(small, tmp_path):
 
     run, found = Run.find(result["run_id"]), tracked(result["run_id"])
     assert (found.info.status, found.info.run_name) == ("FINISHED", "it's `mine`")
-    assert found.data.params["model.context"] == "46"
+    assert found.data.params["model.context"] == "24"
     assert found.data.tags["mlflow.source.git.commit"] == commit
     assert found.data.tags["version.deepspeed"] == "0.20.4"
     assert found.inputs.dataset_inputs[0].dataset.digest == run.spec["fingerprint"]

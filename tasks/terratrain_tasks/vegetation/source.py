@@ -25,11 +25,11 @@ def _named(dataset: xr.Dataset, name: str) -> str | None:
 
 def ingredients(dataset: xr.Dataset, target: str, data: VegetationData) -> list[str]:
     """The target itself, NDVI, or red and near-infrared: the first that the source has."""
-    if target in dataset or target.lower() not in _LONG_NAMES:
+    if _named(dataset, target.lower()) or target.lower() not in _LONG_NAMES:
         return [target]
     red, nir = data.red or _named(dataset, "red"), data.nir or _named(dataset, "nir")
     has_bands = red in dataset and nir in dataset
-    index = _named(dataset, target.lower()) or _named(dataset, "ndvi")
+    index = _named(dataset, "ndvi")
     if index and not (has_bands and data.red):
         return [index]
     return [str(red), str(nir)] if has_bands else [target]
@@ -37,14 +37,15 @@ def ingredients(dataset: xr.Dataset, target: str, data: VegetationData) -> list[
 
 def choose_variables(dataset: xr.Dataset, data: VegetationData) -> list[str]:
     """The target, then its drivers: by default, all else on the same grid."""
-    for band in filter(None, (data.red, data.nir)):
-        variable_along_time(dataset, band)
+    named = {data.red, data.nir, *(data.variables or ())} - {data.target}
+    for name in sorted(filter(None, named)):
+        variable_along_time(dataset, name)
     names = data.variables or series_variables(dataset)
     greenness = [name for name in names if name.lower() in _LONG_NAMES]
     from_bands = ["kndvi"] * (len(ingredients(dataset, "kndvi", data)) == 2)
     target = data.target or (from_bands if data.red else greenness or from_bands or names)[0]
     made_of = ingredients(dataset, target, data)
-    if made_of[0] not in dataset and target.lower() in _LONG_NAMES:
+    if not _named(dataset, made_of[0].lower()) and target.lower() in _LONG_NAMES:
         raise UserError(
             f"The data has no {target!r}, no NDVI and no bands named red and nir. Name the bands "
             f"with data.red and data.nir, or choose data.target from: {', '.join(names)}."
