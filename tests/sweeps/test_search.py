@@ -103,42 +103,37 @@ def test_a_trial_whose_process_dies_is_retried_a_bounded_number_of_times(tmp_pat
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGTERM, signal.SIGUSR1])
-def test_a_stopped_sweep_resumes_without_repeating_a_trial(number):
+def test_a_sweep_stopped_in_every_way_resumes_without_repeating_a_trial():
     settings = ["trainer.steps=200", "trainer.checkpoint_every=20"]
-    driver = start(
-        *SEARCH,
-        *settings,
-        "model.pause=0.015",
-        "sweep.grid.seed=[1,2,3,4,5]",
-        "--json",
-        process_group=0,
-    )
+    command = [*SEARCH, *settings, "model.pause=0.015", "sweep.grid.seed=[1,2,3,4,5,6,7,8,9]"]
+    done = {}
 
     def trials(status):
-        return [
-            r
-            for r in Run.all()
-            if not r.is_sweep and r.refresh().status == status and r.checkpointed
-        ]
+        runs = (run.refresh() for run in Run.all() if not run.is_sweep)
+        return [run for run in runs if run.status == status and run.checkpointed]
 
-    finished = wait_until(
-        lambda: any(r.step < 100 for r in trials("RUNNING")) and trials("FINISHED")
-    )
-    # A scheduler signals the whole job, Ray included.
-    (os.kill if number == signal.SIGKILL else os.killpg)(driver.pid, number)
-    output, _ = driver.communicate(timeout=60)
-    wait_until(lambda: not leftovers(), 60)
-    if number != signal.SIGKILL:
-        assert driver.returncode == 128 + number
-        assert all(run.checkpointed == run.step for run in trials("KILLED"))
-        assert {trial["status"] for trial in json.loads(output)["trials"]} == {"FINISHED", "KILLED"}
-    (sweep,) = (run for run in cli_json("runs")["runs"] if run["kind"] == "sweep")
-    assert sweep["status"] == "KILLED"
+    def is_midway():
+        return len(trials("FINISHED")) > len(done) and any(r.step < 100 for r in trials("RUNNING"))
 
-    result = cli_json("resume", sweep["run_id"])
-    assert [trial["status"] for trial in result["trials"]] == ["FINISHED"] * 5
-    assert all(starts(run.run_id) == 1 for run in finished)
+    for number in (signal.SIGTERM, signal.SIGUSR1, signal.SIGKILL):
+        driver = start(*command, "--json", process_group=0)
+        wait_until(is_midway)
+        # A scheduler signals the whole job, Ray included.
+        (os.kill if number == signal.SIGKILL else os.killpg)(driver.pid, number)
+        output, _ = driver.communicate(timeout=60)
+        wait_until(lambda: not leftovers(), 60)
+        if number != signal.SIGKILL:
+            assert driver.returncode == 128 + number
+            assert all(run.checkpointed == run.step for run in trials("KILLED"))
+            assert {t["status"] for t in json.loads(output)["trials"]} == {"FINISHED", "KILLED"}
+        (sweep,) = (run for run in terratrain.runs() if run["kind"] == "sweep")
+        assert sweep["status"] == "KILLED"
+        command = ["resume", sweep["run_id"]]
+        done = {run.run_id: starts(run.run_id) for run in trials("FINISHED")} | done
+
+    result = cli_json(*command)
+    assert [trial["status"] for trial in result["trials"]] == ["FINISHED"] * 9
+    assert all(starts(run_id) == count for run_id, count in done.items())
     resumed = next(trial for trial in result["trials"] if trial["resumed_from"])
     unbroken = trained("line", *settings, f"seed={resumed['config']['seed']}")
     assert same_weights(Run.find(resumed["run_id"]), unbroken)

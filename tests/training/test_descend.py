@@ -36,7 +36,9 @@ def assert_equals_plain_torch(run, tolerance=1e-5, weight_tolerance=2e-5):
             losses(run, name), values, atol=tolerance, err_msg=str(run.config)
         )
     stepped = {name: weights(run)[name] for name, _ in task.named_parameters()}
-    torch.testing.assert_close(stepped, dict(task.named_parameters()), atol=weight_tolerance, rtol=0)
+    torch.testing.assert_close(
+        stepped, dict(task.named_parameters()), atol=weight_tolerance, rtol=0
+    )
 
 
 @pytest.mark.parametrize(("task", "settings"), CASES)
