@@ -65,7 +65,7 @@ def test_several_workers(workers):
 )
 def test_gpt(small, settings):
     # Attention ignores its keys' bias, whose gradient is only rounding that Adam then scales up.
-    run = trained("vegetation", *small, *overrides(settings))
+    run = trained("vegetation", *small, "trainer.keep_best=false", *overrides(settings))
     assert_equals_plain_torch(run, weight_tolerance=2e-3)
 
 
