@@ -70,11 +70,11 @@ class Blend(nn.Module):
                 offsets = _widened(one.offsets, _unrest(linear, one))
                 block = np.broadcast_to((one.origins + one.lead - first) // block_steps, gap.shape)
                 parts.append(np.dstack([block, gap, miss, offsets])[np.isfinite(gap + miss)])
-            block, gap, miss, *offsets = np.concatenate(parts).astype(float).T
+            block, gap, miss, *levels = np.concatenate(parts).astype(float).T
             prior = _PRIOR_WEIGHT * miss @ miss + 1e-12
             trust = float(np.clip((gap @ miss + _PRIOR_TRUST * prior) / (gap @ gap + prior), 0, 1))
             self.trust[row] = trust
-            self.widening[row] = _widening(miss - trust * gap, np.array(offsets), block.astype(int))
+            self.widening[row] = _widening(miss - trust * gap, np.array(levels), block.astype(int))
 
 
 def _unrest(linear: Linear, found: Hindcast) -> np.ndarray:
