@@ -169,10 +169,12 @@ def sync(afresh: bool = False) -> int:
         return forward_all(client, Run.all(), afresh)
 
 
-def register(run_id: str, name: str, alias: str = "champion") -> dict[str, str]:
+def register(
+    run_id: str, name: str, alias: str = "champion", force: bool = False
+) -> dict[str, str]:
     """Register a run's model, or that of a sweep's best trial, and point the alias at it."""
     with forwarding(*_mark_dead_runs()):
-        return registry.register(registry.run_with_model(run_id), name, alias)
+        return registry.register(registry.run_with_model(run_id), name, alias, force)
 
 
 def load(model_uri: str | Path) -> Model:

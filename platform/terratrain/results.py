@@ -19,6 +19,7 @@ class RunResult(Result):
     name: str
     status: str
     message: str
+    failure: str  # why the task's own check rejects the model, if it does
     model_uri: str | None
     steps: int
     resumed_from: int
@@ -34,6 +35,7 @@ class RunResult(Result):
             run.name,
             run.status,
             run.message,
+            run.failure,
             run.model_uri,
             run.step,
             run.resumed_from,

@@ -74,6 +74,8 @@ class Solve:
     residuals: Callable[[Batch], Tensor]
     method: str = "levenberg-marquardt"  # or "lbfgs"
     name: str = "loss"
+    # (samples, a row's length, trainable parameters), where the task knows a faster way to it
+    jacobian: Callable[[Batch], Tensor] | None = None
 
 
 @dataclass
@@ -87,6 +89,8 @@ class Reduce:
     statistics: Callable[[Batch], dict[str, Tensor]]
     apply: Callable[[dict[str, Tensor]], Tensor]
     name: str = "loss"
+    # Once converged, the final loss, from the task's buffers: later steps then read no data.
+    settled: Callable[[], Tensor | None] = lambda: None
 
 
 @dataclass
@@ -105,6 +109,8 @@ class Report:
     metrics: dict[str, float] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    animations: dict[str, bytes] = field(default_factory=dict)  # GIFs
+    failure: str = ""  # why the model cannot be trusted: `register` then refuses it
 
 
 class Task(nn.Module):
@@ -113,6 +119,7 @@ class Task(nn.Module):
     Settings: ClassVar[type[Any]] = Settings
     demo_sweep: ClassVar[str | None] = None  # what `terratrain demo` runs in place of one run
     demo_overrides: ClassVar[Sequence[str]] = ()
+    synthetic_name: ClassVar[str] = "synthetic.nc"  # of the file or folder for `synthesize`
 
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
         """`facts` are the plan's, plus the records' `rows` and `sums`, each by split.
@@ -168,12 +175,22 @@ class Task(nn.Module):
         """The records on which `terratrain evaluate` scores a source: by default, all."""
         return (record.arrays for piece in self.plan(data).pieces for record in piece())
 
+    def open(self, source: Any) -> xr.Dataset:
+        """What `predict` gets, from what the user named. A dataset passes through."""
+        from terratrain.data.source import open_source
+
+        return open_source(source)
+
     def predict(self, dataset: xr.Dataset, horizon: int | str | None = None) -> xr.Dataset:
         """`horizon` is a number of steps or a duration such as "90D".
 
         Keyword arguments that you add become options: `terratrain predict ... NAME=VALUE`.
         """
         raise NotImplementedError
+
+    def tables(self, prediction: xr.Dataset) -> dict[str, pd.DataFrame]:
+        """Lists that `terratrain predict` shows, and writes as CSV beside its output."""
+        return {}
 
     def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure | None:
         """A picture of what `predict` gave for this input."""

@@ -14,7 +14,6 @@ from terratrain.config.overrides import split
 from terratrain.config.settings import Settings
 from terratrain.data.prepare import prepare
 from terratrain.data.shards import Shards
-from terratrain.data.source import open_source
 from terratrain.data.stream import Stream
 from terratrain.environment import confine_caches
 from terratrain.launch.local import launch
@@ -40,7 +39,7 @@ def check_task(name: str, overrides: Sequence[str] = ()) -> None:
     with TemporaryDirectory() as folder, patch.dict(os.environ, TERRATRAIN_HOME=folder):
         texts = _SETTINGS | split(overrides)
         if "data.source" not in texts and _implements(name, "synthesize"):
-            texts["data.source"] = str(Path(folder, "synthetic.nc"))
+            texts["data.source"] = str(Path(folder, task_class(name).synthetic_name))
             task_class(name).synthesize(Path(texts["data.source"]), [])
         settings = settings_for(name, texts)
         shards = prepare(settings)
@@ -56,7 +55,7 @@ def check_task(name: str, overrides: Sequence[str] = ()) -> None:
 
         model = Model(unbroken.model_folder)
         if settings.data.source and _implements(name, "predict"):
-            dataset = open_source(settings.data.source)
+            dataset = model.task.open(settings.data.source)
             first, second = model.predict(dataset), model.predict(dataset)
             _require(len(first) > 0, "`predict` gave no variables")
             _require(first.identical(second), "`predict` gave two answers for one input")

@@ -16,7 +16,7 @@ from terratrain.tracking.run import FINISHED
 def run_demo(name: str | None) -> dict[str, Any]:
     name = name or str(preset("demo", "default")["task"])
     task, folder = task_class(name), folder_in_home("demo") / name
-    source = folder / "synthetic.nc"
+    source = folder / task.synthetic_name
     say("1/4 Making synthetic data")
     task.synthesize(source, [])
     overrides = [f"task={name}", f"data.source={source}", "experiment=demo-synthetic"]

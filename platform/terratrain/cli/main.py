@@ -12,7 +12,7 @@ from terratrain.cli.output import command_output
 from terratrain.errors import RunError, UserError, explain
 
 _settings = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
-_output = click.option("-o", "--output", required=True, type=Path, help="A .nc or .zarr to write.")
+_output = click.option("-o", "--output", required=True, type=Path, help="The file to write.")
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -184,13 +184,14 @@ def doctor() -> Any:
 @click.argument("run_id", metavar="RUN_OR_SWEEP_ID")
 @click.option("--name", required=True)
 @click.option("--alias", default="champion", show_default=True)
+@click.option("--force", is_flag=True, help="Even a model that failed its task's check.")
 @command_output
-def register(run_id: str, name: str, alias: str) -> Any:
+def register(run_id: str, name: str, alias: str, force: bool) -> Any:
     """Put a run's model, or a sweep's best, in the registry.
 
     Example: terratrain register a1b2c3d4e5 --name best
     """
-    return terratrain.register(run_id, name, alias)
+    return terratrain.register(run_id, name, alias, force)
 
 
 @cli.command()
@@ -210,6 +211,8 @@ def predict(
     options: list[str],
 ) -> Any:
     """Apply a model: a folder, a run's id, or models:/NAME@ALIAS.
+
+    The output's name ends in .nc, .zarr, .tif or .csv.
 
     Example: terratrain predict models:/best@champion cube.nc -o forecast.nc --horizon 12
     """

@@ -12,7 +12,7 @@ from terratrain.environment import home
 
 Result = Mapping[str, Any]
 
-_RUNS_SHOWN = 40
+_ROWS_SHOWN = 40
 _ABOUT_SPEED = (
     "_step",
     "_seconds",
@@ -94,7 +94,9 @@ def train(result: Result) -> None:
     )
     _table(item for item in scores_first if not item[0].endswith("lr_share"))
     _line(f"The model, plots and checkpoints are in {result['folder']}")
-    if result["status"] == "FINISHED":
+    if result["failure"]:
+        _line(f"THE MODEL FAILED ITS CHECK. {result['failure']}")
+    elif result["status"] == "FINISHED":
         predict = f"predict {run_id} {_source(result['config'])} -o prediction.nc"
         _next(predict, f"register {run_id} --name NAME", "ui")
     else:
@@ -175,9 +177,9 @@ def runs(result: Result) -> None:
         )
         for run in result["runs"]
     ]
-    _table(rows[:_RUNS_SHOWN], ["id", "name", "status", "started (UTC)", "steps", "val_loss"])
-    if len(rows) > _RUNS_SHOWN:
-        _line(f"and {len(rows) - _RUNS_SHOWN} older ones, which --json lists.")
+    _table(rows[:_ROWS_SHOWN], ["id", "name", "status", "started (UTC)", "steps", "val_loss"])
+    if len(rows) > _ROWS_SHOWN:
+        _line(f"and {len(rows) - _ROWS_SHOWN} older ones, which --json lists.")
     _line(f"They are in {home() / 'runs'}")
     _next("ui", "register ID --name NAME")
 
@@ -200,9 +202,13 @@ def register(result: Result) -> None:
 
 def predict(result: Result) -> None:
     _line(f"Wrote {_text(result['variables'])} ({_text(result['sizes'])}) to {result['output']}")
+    for table in result["tables"].values():
+        if rows := table["rows"]:
+            _table((row.values() for row in rows[:_ROWS_SHOWN]), list(rows[0]))
+        _line(f"All {len(rows)} rows are in {table['path']}")
     if result["plot"]:
         _line(f"Its picture is {result['plot']}")
-    _next(f"inspect {shlex.quote(result['output'])}")
+    _next("evaluate MODEL INPUT")
 
 
 def evaluate(result: Result) -> None:

@@ -9,6 +9,7 @@ import xarray as xr
 from terratrain.errors import UserError, unknown
 
 _USUAL_NAMES = {"latitude": ("lat", "latitude"), "longitude": ("lon", "long", "longitude")}
+_MAP_NAMES = {"y": ("northing", "row"), "x": ("easting", "col", "column")}
 
 
 def time_dimension(data: xr.Dataset | xr.DataArray) -> str | None:
@@ -66,6 +67,24 @@ def find_coordinate(dataset: xr.Dataset, kind: str) -> xr.DataArray | None:
     time = time_dimension(dataset)
     static = [name for name in names if time not in dataset[name].dims]
     return dataset[min(static, key=lambda name: dataset[name].ndim)] if static else None
+
+
+def map_dimensions(dataset: xr.Dataset) -> tuple[str, str]:
+    """The dimensions along which a map's rows and columns run, by CF attributes or by name."""
+
+    def along(axis: str, kind: str) -> str:
+        with warnings.catch_warnings(action="ignore"):
+            marked = [*dataset.cf.axes.get(axis.upper(), []), *dataset.cf.coordinates.get(kind, [])]
+        usual = (axis, *_USUAL_NAMES[kind], *_MAP_NAMES[axis])
+        for name in [*marked, *(dim for dim in dataset.dims if str(dim).lower() in usual)]:
+            if name in dataset.dims:
+                return str(name)
+        raise UserError(
+            f"The data is no map: its dimensions are {', '.join(map(str, dataset.dims))}. "
+            "Two must be x and y, or longitude and latitude."
+        )
+
+    return along("y", "latitude"), along("x", "longitude")
 
 
 def wrap_longitude(lon: np.ndarray) -> np.ndarray:

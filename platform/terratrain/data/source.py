@@ -83,21 +83,3 @@ def source_signature(source: str) -> Any:
         for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
     )
     return digest([(name, stat.st_size, stat.st_ctime_ns) for name, stat in stats])
-
-
-def check_output(path: Path) -> None:
-    if path.suffix not in (".nc", ".nc4", ".zarr"):
-        raise UserError(f"Cannot tell the format of {path}. End its name in .nc or .zarr.")
-    if path.is_dir() and not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
-        raise UserError(f"{path} is a folder that is not a Zarr store. Choose another name.")
-
-
-def write_dataset(dataset: xr.Dataset, path: Path) -> None:
-    """NetCDF or Zarr, by the name. What was there stays until the new one is whole."""
-    check_output(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic(path) as draft, warnings.catch_warnings(action="ignore"):
-        if path.suffix == ".zarr":
-            dataset.to_zarr(draft)
-        else:
-            dataset.to_netcdf(draft, engine="netcdf4")

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import yaml
 
+from terratrain.console import say
 from terratrain.environment import one_blas_thread
 from terratrain.errors import UserError, unknown
 from terratrain.files import atomic, check_format, read_json, write_json
@@ -44,6 +45,7 @@ def save_model(task: Task, run: Run, steps: int) -> None:
         "config": run.config,
         "facts": task.facts,
         "metrics": run.metrics,
+        "failure": run.failure,
     }
     with atomic(run.model_folder) as draft:
         draft.mkdir()
@@ -116,6 +118,8 @@ class Model:
         self.run_id: str = description["run_id"]
         self.config: dict[str, Any] = description["config"]
         self.metrics: dict[str, float] = description["metrics"]
+        if description.get("failure"):
+            say(f"WARNING: this model failed its check. {description['failure']}")
         self.task = build_task(restore(self.config), description["facts"], folder)
         try:
             self.task.load_state_dict(load_file(folder / WEIGHTS))
@@ -126,15 +130,13 @@ class Model:
         self.task.to("cuda" if torch.cuda.is_available() else "cpu").eval().requires_grad_(False)
 
     def predict(
-        self, data: xr.Dataset | str | Path, horizon: int | str | None = None, **options: Any
+        self, data: xr.Dataset | str | Path | None, horizon: int | str | None = None, **options: Any
     ) -> xr.Dataset:
         """`options` are the task's own."""
-        from terratrain.data.source import open_source
-
         known = list(inspect.signature(self.task.predict).parameters)[2:]
         for name in options.keys() - known:
             raise unknown("option", name, known)
-        prediction = self.task.predict(open_source(data), horizon, **options)
+        prediction = self.task.predict(self.task.open(data), horizon, **options)
         return prediction.assign_attrs(
             source=f"terratrain {self.config['task']}, run {self.run_id}"
         )

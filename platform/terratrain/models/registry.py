@@ -39,7 +39,7 @@ def mlflow_errors() -> Iterator[None]:
         raise RunError(f"{cause} Check MLFLOW_TRACKING_URI and the server.") from None
 
 
-def register(run: Run, name: str, alias: str) -> dict[str, str]:
+def register(run: Run, name: str, alias: str, force: bool = False) -> dict[str, str]:
     if not re.fullmatch(r"[^/:@#?%]+", name):
         raise UserError(f"A model's name cannot be {name!r}. Leave out / : @ # ? and %.")
     if not re.fullmatch(r"(?!(v\d+|latest)$)[\w-]+", alias, re.IGNORECASE | re.ASCII):
@@ -48,6 +48,10 @@ def register(run: Run, name: str, alias: str) -> dict[str, str]:
         raise UserError(
             f"{run.run_id} is {run.status} at step {run.step} of {run.spec['steps']}. "
             f"Finish it first: terratrain resume {run.run_id}"
+        )
+    if run.failure and not force:
+        raise UserError(
+            f"{run.run_id} failed its check. {run.failure} To register it anyway, add --force."
         )
     client = connect()
     from mlflow.exceptions import MlflowException

@@ -115,6 +115,8 @@ class _Forwarder:
                 self._tag({"terratrain.message": event.get("message", "")})
             case "start" | "stage":
                 self._tag({f"terratrain.{key}": value for key, value in event["setup"].items()})
+            case "verdict":
+                self._tag({"failed_check": event["failure"] or "no"})
             case "result":
                 self._tag({"mlflow.note.content": event["summary"]})
                 client.log_dict(run_id, event["analysis"], "analysis.json")

@@ -45,6 +45,7 @@ class Run:
         self.journal = folder / "journal.jsonl"
         self.model_folder = folder / "model"
         self.status, self.message = RUNNING, ""
+        self.failure = ""
         self.step = self.resumed_from = self.checkpointed = 0
         self.metrics: dict[str, float] = {}
         self.metric_steps: dict[str, int] = {}
@@ -128,6 +129,8 @@ class Run:
                         self.metric_steps[name], self.metrics[name] = points[-1]
                 case "checkpoint":
                     self.checkpointed = event["step"]
+                case "verdict":
+                    self.failure = event["failure"]
                 case "note":
                     self.notes.append(event["text"])
                 case "trial":
@@ -157,8 +160,11 @@ class Run:
             figure.savefig(draft, format="png", dpi=110)
 
     def log_text(self, path: str, text: str) -> None:
+        self.log_bytes(path, text.encode())
+
+    def log_bytes(self, path: str, content: bytes) -> None:
         with self._artifact(path) as draft:
-            draft.write_text(text, encoding="utf-8")
+            draft.write_bytes(content)
 
     @contextmanager
     def _artifact(self, path: str) -> Iterator[Path]:

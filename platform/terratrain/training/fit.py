@@ -7,6 +7,7 @@ import torch
 
 from terratrain.config.compose import restore
 from terratrain.data.shards import Shards
+from terratrain.data.write import csv_text
 from terratrain.environment import one_blas_thread
 from terratrain.models.build import build_task, initial_weights
 from terratrain.models.folder import save_model
@@ -70,4 +71,10 @@ def _score(task: Task, shards: Shards, run: Run, step: int) -> None:
     for name, figure in report.figures.items():
         run.log_figure(name, figure)
     for name, table in report.tables.items():
-        run.log_text(f"tables/{name}.csv", table.to_csv(index=False, float_format="%.6g"))
+        run.log_text(f"tables/{name}.csv", csv_text(table))
+    for name, animation in report.animations.items():
+        run.log_bytes(f"plots/{name}.gif", animation)
+    if report.failure or run.failure:
+        run.log("verdict", failure=report.failure)
+    if report.failure:
+        run.log("note", text=f"WARNING: the model failed its check. {report.failure}")

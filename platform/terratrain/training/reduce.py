@@ -20,6 +20,8 @@ class Reducer:
 
     @torch.no_grad()
     def step(self, step: int) -> Tensor:
+        if (loss := self.update.settled()) is not None:
+            return loss / self.world.size
         shapes = self.update.statistics(self.first)
         totals = {name: torch.zeros_like(v, dtype=torch.float64) for name, v in shapes.items()}
         for batch in one_pass(self.stream, self.batch_size, self.world, padded=False):

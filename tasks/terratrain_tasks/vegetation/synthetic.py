@@ -11,7 +11,7 @@ from pydantic import Field, PositiveInt
 from scipy.ndimage import gaussian_filter
 from scipy.signal import lfilter
 
-from terratrain.data.source import write_dataset
+from terratrain.data.write import write_dataset
 
 _FIRST_YEAR, _STEP_DAYS, _STEPS_A_YEAR = 2004, 16, 23
 _WAVES = 512
