@@ -39,6 +39,7 @@ def predict_to_file(
         with atomic(path) as draft:
             draft.write_text(csv_text(table), encoding="utf-8")
         tables[name] = {"path": str(path), "rows": json.loads(table.to_json(orient="records"))}
+    plot = plot or (output.with_suffix(".map.png") if tables else None)
     figure = model.task.plot(dataset, prediction) if plot else None
     if plot and figure:
         plot.parent.mkdir(parents=True, exist_ok=True)

@@ -69,7 +69,7 @@ def find_coordinate(dataset: xr.Dataset, kind: str) -> xr.DataArray | None:
     return dataset[min(static, key=lambda name: dataset[name].ndim)] if static else None
 
 
-def map_dimensions(dataset: xr.Dataset) -> tuple[str, str]:
+def map_dimensions(dataset: xr.Dataset | xr.DataArray) -> tuple[str, str]:
     """The dimensions along which a map's rows and columns run, by CF attributes or by name."""
 
     def along(axis: str, kind: str) -> str:

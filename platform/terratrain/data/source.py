@@ -27,7 +27,7 @@ def open_source(source: str | Path | xr.Dataset | xr.DataArray | None) -> xr.Dat
     source = str(source)
     try:
         with warnings.catch_warnings(action="ignore"):
-            names = [source] if "://" in source else [str(path) for path in _local_paths(source)]
+            names = [source] if "://" in source else [str(path) for path in local_paths(source)]
             parts = {name: _open(name) for name in names}
             return combine(parts) if len(parts) > 1 else parts[names[0]]
     except UserError:
@@ -63,7 +63,7 @@ def _download(url: str) -> Path:
     return path
 
 
-def _local_paths(source: str) -> list[Path]:
+def local_paths(source: str) -> list[Path]:
     path = Path(source).expanduser()
     matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
     if not matches:
@@ -79,7 +79,7 @@ def source_signature(source: str) -> Any:
         return None if _is_zarr(source) else files.info(path)
     stats = (
         (str(file), file.stat())
-        for path in _local_paths(source)
+        for path in local_paths(source)
         for file in (sorted(path.rglob("*")) if path.is_dir() else [path])
     )
     return digest([(name, stat.st_size, stat.st_ctime_ns) for name, stat in stats])

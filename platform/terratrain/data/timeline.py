@@ -64,6 +64,12 @@ def within(dates: Sequence[Date], period: Period) -> np.ndarray:
     return inside
 
 
+def days_in(duration: object) -> float:
+    """Such as 48h, 90D, 6M or 1Y. Anything else is 0."""
+    parts = re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]+)", str(duration), re.I)
+    return float(parts[1]) * _DAYS_IN.get(parts[2].lower().removesuffix("s"), 0) if parts else 0
+
+
 class Timeline:
     """Steps are numbered from 0. File position `selected[i]` holds step `steps[i]`."""
 
@@ -93,13 +99,8 @@ class Timeline:
 
     def steps_in(self, horizon: int | str) -> int:
         """A horizon as steps. A duration is rounded to the nearest step."""
-        steps = 0
-        if str(horizon).isdecimal():
-            steps = int(horizon)
-        elif duration := re.fullmatch(r"(\d{1,9}(?:\.\d+)?) ?([a-z]+)", str(horizon), re.I):
-            count, unit = duration.groups()
-            days = float(count) * _DAYS_IN.get(unit.lower().removesuffix("s"), 0)
-            steps = round(days / (self.cadence.length / timedelta(days=1)))
+        step_days = self.cadence.length / timedelta(days=1)
+        steps = int(horizon) if str(horizon).isdecimal() else round(days_in(horizon) / step_days)
         if not 1 <= steps <= MAX_HORIZON:
             raise UserError(
                 f"The horizon cannot be {horizon!r}. Give 1 to {MAX_HORIZON} steps of "

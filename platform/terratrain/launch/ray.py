@@ -4,7 +4,8 @@ import logging
 import os
 import secrets
 import site
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -77,6 +78,19 @@ def ray_running(cpus: int, gpus: int) -> Iterator[None]:
                 ray.init(runtime_env={"env_vars": {"TERRATRAIN_HOME": str(home())}}, **quiet)
             stack.callback(ray.shutdown)
         yield
+
+
+def in_parallel(function: Callable[[Any], Any], arguments: Sequence[Any], cpus: int) -> Iterator:
+    """Each call's result, in order. Calls run only a little ahead of whoever takes the results."""
+    with ray_running(cpus, 0):
+        import ray
+
+        remote = ray.remote(function)
+        ahead = 2 * int(ray.cluster_resources()["CPU"])
+        calls = deque(remote.remote(argument) for argument in arguments[:ahead])
+        for index in range(len(arguments)):
+            yield ray.get(calls.popleft())
+            calls.extend(remote.remote(one) for one in arguments[index + ahead :][:1])
 
 
 def _shut_down(private: Path) -> None:

@@ -1,0 +1,88 @@
+"""What a forecast starts from, and the ways to move a map."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+Wraps = tuple[bool, bool]
+
+
+@dataclass
+class Scene:
+    """The last frames of a window of a field. Pairs are along y and x."""
+
+    sand: Tensor  # (frames, y, x) in metres, without gaps
+    days: np.ndarray  # of the frames; the last is 0
+    drift: np.ndarray  # cells a day
+    cell: np.ndarray  # metres
+    wraps: Wraps
+    corner: tuple[int, int]  # of the window in the field, so that tiles agree where they overlap
+    extent: tuple[int, int]  # of the field
+
+
+def slide(maps: Tensor, shift: np.ndarray, wraps: Wraps) -> Tensor:
+    """By any fraction of a cell. Nothing enters at an open edge, and what leaves is gone."""
+    for dim, cells, wrap in zip((-2, -1), shift.tolist(), wraps, strict=True):
+        whole = math.floor(cells)
+        near, far = (_rolled(maps, step, dim, wrap) for step in (whole, whole + 1))
+        maps = near.lerp(far, cells - whole)
+    return maps
+
+
+def _rolled(maps: Tensor, step: int, dim: int, wrap: bool) -> Tensor:
+    if not step:
+        return maps
+    rolled, length = maps.roll(step, dim), maps.shape[dim]
+    if not wrap:
+        entering = min(abs(step), length)
+        rolled.narrow(dim, 0 if step > 0 else length - entering, entering).zero_()
+    return rolled
+
+
+def look_up(maps: Tensor, y: Tensor, x: Tensor, wraps: Wraps = (False, False)) -> Tensor:
+    """(batch, channels, y, x) at places (batch, rows, columns), in cells. Outside is 0."""
+    places = []
+    for dim, at, wrap in zip((-2, -1), (y, x), wraps, strict=True):
+        if wrap:
+            length = maps.shape[dim]
+            maps, at = (
+                torch.cat([maps, maps.narrow(dim, 0, 1)], dim),
+                at - length * (at / length).floor(),
+            )
+        places.append(at * (2 / (maps.shape[dim] - 1)) - 1)
+    return functional.grid_sample(maps, torch.stack(places[::-1], -1), align_corners=True)
+
+
+def resample(
+    maps: Tensor, axes: np.ndarray, starts: np.ndarray, shape: tuple[int, int], wraps: Wraps
+) -> Tensor:
+    """On a grid whose cell (i, j) lies at `start + axes @ (i, j)`, with a start for each map."""
+    i, j = (torch.arange(n, device=maps.device, dtype=torch.float32) for n in shape)
+    start = torch.tensor(starts, device=maps.device, dtype=torch.float32)
+    y, x = (
+        (start[:, axis, None] + down * i)[..., None] + across * j
+        for axis, (down, across) in enumerate(axes.tolist())
+    )
+    return look_up(maps, y, x, wraps)
+
+
+def box_mean(maps: Tensor, sides: np.ndarray, wraps: Wraps) -> Tensor:
+    """Each cell becomes the mean of the box that ends at it."""
+    for dim, side, wrap in zip((-2, -1), sides.tolist(), wraps, strict=True):
+        maps = sum((_rolled(maps, step, dim, wrap) for step in range(1, side)), maps)
+    return maps / int(sides.prod())
+
+
+def padded(maps: Tensor, around: list[tuple[int, int]], wraps: Wraps) -> Tensor:
+    """With so many cells before and after along y and x: the far side's, or bare ground."""
+    for dim, (before, after), wrap in zip((-2, -1), around, wraps, strict=True):
+        if wrap:
+            cells = torch.arange(-before, maps.shape[dim] + after, device=maps.device)
+            maps = maps.index_select(dim, cells % maps.shape[dim])
+        else:
+            maps = functional.pad(maps, (0, 0) * (dim == -2) + (before, after))
+    return maps
