@@ -17,7 +17,7 @@ from terratrain_sweeps.sweep import Analysis, Sweep, SweepSettings
 _PUBLISHED_BEST = (35, 71)  # days
 # 360 days is a whole number of steps at every default interval.
 _DEFAULTS = {"model": "gan", "data.horizon": "360D", "data.origins": 3}
-_SMALL_GAN = {"trainer.steps": 600}  # so that the whole sweep suits a laptop
+_SMALL_GAN = {"trainer.steps": 300}  # so that the whole sweep suits a laptop
 _BASELINES = {"best_blur": ":", "slide": "-.", "optical_flow": "--"}
 
 

@@ -70,15 +70,17 @@ def find_coordinate(dataset: xr.Dataset, kind: str) -> xr.DataArray | None:
 
 
 def map_dimensions(dataset: xr.Dataset | xr.DataArray) -> tuple[str, str]:
-    """The dimensions along which a map's rows and columns run, by CF attributes or by name."""
+    """The dimensions along which a map's rows and columns run, by name or by CF attributes."""
 
     def along(axis: str, kind: str) -> str:
-        with warnings.catch_warnings(action="ignore"):
-            marked = [*dataset.cf.axes.get(axis.upper(), []), *dataset.cf.coordinates.get(kind, [])]
         usual = (axis, *_USUAL_NAMES[kind], *_MAP_NAMES[axis])
-        for name in [*marked, *(dim for dim in dataset.dims if str(dim).lower() in usual)]:
-            if name in dataset.dims:
-                return str(name)
+        found = [dim for dim in dataset.dims if str(dim).lower() in usual]
+        if not found:  # asked second, because it takes milliseconds
+            with warnings.catch_warnings(action="ignore"):
+                marked = dataset.cf.axes.get(axis.upper(), []) + dataset.cf.coordinates.get(kind, [])
+            found = [name for name in marked if name in dataset.dims]
+        if found:
+            return str(found[0])
         raise UserError(
             f"The data is no map: its dimensions are {', '.join(map(str, dataset.dims))}. "
             "Two must be x and y, or longitude and latitude."

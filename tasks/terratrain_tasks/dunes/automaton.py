@@ -23,6 +23,7 @@ from terratrain_tasks.dunes.settings import DuneModel
 
 _SHADOW_SLOPE = math.tan(math.radians(15))
 _MOST_LEVELS = 256
+_STRIP_CELLS = 2**15  # stepped at once, so that their channels stay in the processor's cache
 
 
 class Rule(nn.Module):
@@ -104,7 +105,10 @@ class Automaton(Stepper):
     def states(self, scene: Scene) -> Iterator[Tensor]:
         state = self.state(scene.sand[-1], scene.wraps)
         while True:
-            state = self._stepped(padded(state, [(1, 1), (1, 1)], scene.wraps)[None])[0]
+            around = padded(state, [(1, 1), (1, 1)], scene.wraps)[None]
+            rows = max(_STRIP_CELLS * state.shape[-2] // state.numel(), 1)
+            strips = (around[..., r : r + rows + 2, :] for r in range(0, state.shape[-2], rows))
+            state = torch.cat([self._stepped(strip)[0] for strip in strips], dim=-2)
             if self.is_flat:
                 state = state.clamp(0, 4)
                 yield state * self.tallest

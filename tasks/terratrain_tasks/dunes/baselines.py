@@ -10,8 +10,8 @@ from torch import Tensor
 from terratrain_tasks.dunes.scene import Scene, look_up, slide
 
 BLURS = (1, 2, 4, 6, 9, 13, 20)  # cells
-_WINDOW, _SMOOTHING, _FINISH = 9, 1.5, 1.2  # cells: Gaussian deviations
-_RIDGE = 0.01  # of the mean squared slope
+_WINDOW, _SMOOTHING, _FINISH = 9, 2.5, 1.6  # cells: Gaussian deviations
+_RIDGE = 0.3  # of the mean squared slope
 
 
 def blurred(maps: np.ndarray, cells: float, scene: Scene) -> np.ndarray:

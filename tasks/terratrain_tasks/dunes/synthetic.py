@@ -20,7 +20,7 @@ from terratrain_tasks.dunes.werner import SLAB, Series, simulate
 Side = Annotated[int, Field(ge=16, le=10_000)]
 
 # A step has no length of its own. This one gives Rescal's dune speeds at 0.444 m and 10 m/s.
-STEP_DAYS, _STEP_CELL, _STEP_WIND = 9.0, 0.444, 10
+STEP_DAYS, _STEP_CELL, _STEP_WIND = 14.4, 0.444, 10
 _THRESHOLD_WIND = 6  # m/s, below which no sand moves
 _DRAWS_WORTH_RAY = 3e8
 _MOST_DRAWS, _MOST_VALUES = 1e13, 2e10
@@ -37,7 +37,7 @@ class SyntheticDunes:
     wind_direction: float = 0  # degrees from +x to +y, toward which it blows
     wind_speed: Annotated[float, Field(gt=_THRESHOLD_WIND, le=60)] = 10  # m/s
     sand_supply: Annotated[float, Field(gt=0, le=100)] = 0.6  # metres, if spread evenly
-    spin_up_days: NonNegativeFloat = 1500
+    spin_up_days: NonNegativeFloat = 2400
     states: bool = False  # also write `grain`, the 3-D state
     cpus: PositiveInt | None = None  # above 1 starts Ray; by default all, for a large job
     seed: NonNegativeInt = 0

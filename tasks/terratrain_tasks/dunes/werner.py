@@ -73,7 +73,7 @@ def _in_shadow(
 
 @njit(cache=True)
 def _settle(slabs: np.ndarray, y: int, x: int, change: int) -> int:
-    """A dropped slab rolls down, and the hole of a lifted one climbs. Gives the height it ends at."""
+    """A dropped slab rolls down, and the hole of a lifted one climbs. Gives its last height."""
     rows, columns = slabs.shape
     while True:
         steepest, ties, to_y, to_x = _REPOSE, 0, y, x
