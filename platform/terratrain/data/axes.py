@@ -77,7 +77,9 @@ def map_dimensions(dataset: xr.Dataset | xr.DataArray) -> tuple[str, str]:
         found = [dim for dim in dataset.dims if str(dim).lower() in usual]
         if not found:  # asked second, because it takes milliseconds
             with warnings.catch_warnings(action="ignore"):
-                marked = dataset.cf.axes.get(axis.upper(), []) + dataset.cf.coordinates.get(kind, [])
+                marked = dataset.cf.axes.get(axis.upper(), []) + dataset.cf.coordinates.get(
+                    kind, []
+                )
             found = [name for name in marked if name in dataset.dims]
         if found:
             return str(found[0])
