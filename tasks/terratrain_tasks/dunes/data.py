@@ -168,12 +168,14 @@ class Clip:
     def patch(
         self, name: str, frames: np.ndarray, corner: np.ndarray, size: np.ndarray
     ) -> np.ndarray:
-        """Past an open edge it is 0."""
+        """Past an open edge the sand goes on as it is there, and nothing is scored."""
         maps, wraps = self.record[name], self.record["wraps"]
-        y, x = (corner[axis] + np.arange(size[axis]) for axis in (0, 1))
-        patch = maps[frames[:, None], y % maps.shape[1]].take(x, axis=2, mode="wrap")
-        if not wraps[0]:
-            patch[:, (y < 0) | (y >= maps.shape[1])] = 0
-        if not wraps[1]:
-            patch[:, :, (x < 0) | (x >= maps.shape[2])] = 0
+        cells = [corner[axis] + np.arange(size[axis]) for axis in (0, 1)]
+        y, x = (
+            at % length if wrap else at.clip(0, length - 1)
+            for at, length, wrap in zip(cells, maps.shape[1:], wraps, strict=True)
+        )
+        patch = maps[frames[:, None], y].take(x, axis=2)
+        if name == "scored":
+            patch &= np.outer(wraps[0] | (y == cells[0]), wraps[1] | (x == cells[1]))
         return patch

@@ -95,7 +95,7 @@ def forecast(prediction: xr.Dataset, target: str) -> Figure:
         values = shown[name].transpose(y, x)
         mesh = axis.pcolormesh(shown[x], shown[y], values, rasterized=True, **style)
         figure.colorbar(mesh, label=label, shrink=0.85)
-        axis.set(aspect="equal", autoscale_on=False)
+        axis.set(aspect="equal", xlim=sorted(axis.get_xlim()), ylim=sorted(axis.get_ylim()))
         axis.ticklabel_format(useOffset=False, style="plain")
         axis.locator_params(nbins=4)
     for label, dim in ((figure.supxlabel, x), (figure.supylabel, y)):

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -44,17 +45,14 @@ def _rolled(maps: Tensor, step: int, dim: int, wrap: bool) -> Tensor:
 
 
 def look_up(maps: Tensor, y: Tensor, x: Tensor, wraps: Wraps = (False, False)) -> Tensor:
-    """(batch, channels, y, x) at places (batch, rows, columns), in cells. Outside is 0."""
-    places = []
+    """(batch, channels, y, x) at places (batch, rows, columns), in cells. Open edges go on."""
+    maps, places = padded(maps, [(0, int(wrap)) for wrap in wraps], wraps), []
     for dim, at, wrap in zip((-2, -1), (y, x), wraps, strict=True):
-        if wrap:
-            length = maps.shape[dim]
-            maps, at = (
-                torch.cat([maps, maps.narrow(dim, 0, 1)], dim),
-                at - length * (at / length).floor(),
-            )
-        places.append(at * (2 / (maps.shape[dim] - 1)) - 1)
-    return functional.grid_sample(maps, torch.stack(places[::-1], -1), align_corners=True)
+        span = maps.shape[dim] - 1
+        share = at / span
+        places.append((share.sub_(share.floor()) if wrap else share).mul_(2).sub_(1))
+    grid = torch.stack(places[::-1], -1)
+    return functional.grid_sample(maps, grid, padding_mode="border", align_corners=True)
 
 
 def resample(
@@ -72,17 +70,20 @@ def resample(
 
 def box_mean(maps: Tensor, sides: np.ndarray, wraps: Wraps) -> Tensor:
     """Each cell becomes the mean of the box that ends at it."""
-    for dim, side, wrap in zip((-2, -1), sides.tolist(), wraps, strict=True):
-        maps = sum((_rolled(maps, step, dim, wrap) for step in range(1, side)), maps)
-    return maps / int(sides.prod())
+    wider = padded(maps, [(side - 1, 0) for side in sides.tolist()], wraps)
+    for dim, side in zip((-2, -1), sides.tolist(), strict=True):
+        wider = reduce(torch.add, (wider.narrow(dim, n, maps.shape[dim]) for n in range(side)))
+    return wider / int(sides.prod())
 
 
 def padded(maps: Tensor, around: list[tuple[int, int]], wraps: Wraps) -> Tensor:
-    """With so many cells before and after along y and x: the far side's, or bare ground."""
+    """With so many cells before and after along y and x: the far side's, or the edge's again."""
     for dim, (before, after), wrap in zip((-2, -1), around, wraps, strict=True):
-        if wrap:
-            cells = torch.arange(-before, maps.shape[dim] + after, device=maps.device)
-            maps = maps.index_select(dim, cells % maps.shape[dim])
-        else:
-            maps = functional.pad(maps, (0, 0) * (dim == -2) + (before, after))
+        if not before + after:
+            continue
+        length = maps.shape[dim]
+        cells = torch.arange(-before, length + after, device=maps.device)
+        cells = cells % length if wrap else cells.clamp(0, length - 1)
+        ends = (maps.index_select(dim, end) for end in (cells[:before], cells[before + length :]))
+        maps = torch.cat([next(ends), maps, next(ends)], dim)
     return maps

@@ -115,7 +115,7 @@ def test_sand_comes_round_only_at_a_periodic_edge(flow, unseen, boundary, wraps)
 
 
 def test_sloping_ground_stays_where_it_is(flow, unseen):
-    history, truth = unseen
+    history, _ = unseen
     ground = (1500 + 0.1 * history["x"] - 0.05 * history["y"]).transpose("y", "x")
     surface = history.assign(height=history["height"] + ground)
     flat = flow.predict(history, 9)
