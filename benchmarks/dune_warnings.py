@@ -2,7 +2,7 @@
 
     python benchmarks/dune_warnings.py MODEL FIELD.nc
 
-At each origin, 400 buildings of 2 x 2 m stand at random on ground that is not covered. One is hit
+At each origin, 4,000 buildings of 2 x 2 m stand at random on ground that is not covered. One is hit
 when any cell that it touches is under more than 1 m of sand within a year.
 """
 
@@ -16,7 +16,7 @@ import xarray as xr
 import terratrain
 from dune_forecasts import ORIGINS, YEAR, history, optical_flow
 
-BUILDINGS, SIDE = 400, 4  # cells
+BUILDINGS, SIDE = 4000, 4  # cells
 
 
 def arrivals(frames, corners, days):

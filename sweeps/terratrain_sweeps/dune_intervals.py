@@ -25,7 +25,7 @@ _BASELINES = {"best_blur": ":", "slide": "-.", "optical_flow": "--"}
 class IntervalSettings(SweepSettings):
     metric: str = "rmse"
     intervals: Annotated[list[PositiveFloat], Field(min_length=2)] = field(
-        default_factory=lambda: [3, 9, 18, 36, 45, 60, 90]
+        default_factory=lambda: [3, 9, 18, 36, 60, 90]
     )
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = field(
         default_factory=lambda: [0, 1, 2]

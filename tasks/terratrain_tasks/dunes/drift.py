@@ -1,6 +1,7 @@
 """How far a field of dunes moved between frames: the wind's direction and strength, observed."""
 
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 from scipy import fft
@@ -35,7 +36,8 @@ def _cross_spectra(
     frames: np.ndarray, wraps: tuple[bool, bool]
 ) -> tuple[np.ndarray, tuple[int, int]]:
     rows, columns = (n // _POOL * _POOL for n in frames.shape[1:])
-    coarse = sum(frames[:, y:rows:_POOL, x:columns:_POOL] for y, x in np.ndindex(_POOL, _POOL))
+    corners = (frames[:, y:rows:_POOL, x:columns:_POOL] for y, x in np.ndindex(_POOL, _POOL))
+    coarse = reduce(np.add, corners)
     coarse = coarse - coarse.mean(axis=(1, 2), keepdims=True)
     shape = coarse.shape[1:]
     if not all(wraps):

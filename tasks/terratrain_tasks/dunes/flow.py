@@ -110,8 +110,8 @@ class Flow(Forecaster):
         extent = np.ceil(ends.max(axis=(0, 1))).astype(int) + 8 - corner
         starts, closed = starts - corner, (False, False)
         history, truth = (clip.patch("sand", at, corner, extent) / size for at in (frames, targets))
-        scored = clip.patch("scored", targets, corner, extent)
-        both = torch.from_numpy(np.stack([truth, scored], axis=1).astype(np.float32))
+        known = clip.patch("scored", targets, corner, extent)
+        both = torch.from_numpy(np.stack([truth, known], axis=1).astype(np.float32))
         truth, scored = resample(both, axes, starts[targets], tuple(_CROP), closed).unbind(1)
         sand = torch.from_numpy(history.astype(np.float32))
         inputs = _summary(sand, travel[frames], axes, starts[frames], tuple(_CROP), closed)
@@ -177,8 +177,9 @@ class Flow(Forecaster):
         axes, shape = self._axes(scene.drift, scene.cell), scene.sand.shape[1:]
         to_wind, step = np.linalg.inv(axes), 2 * unet.MULTIPLE
         corners = (scene.corner + np.array([[0, 0], [0, 1], [1, 0], [1, 1]]) * shape) @ to_wind.T
-        low = np.round((corners.min(axis=0) - _MARGIN) / step).astype(int) * step
-        high = np.round((corners.max(axis=0) + _MARGIN) / step).astype(int) * step
+        margin = np.clip(max(scene.extent) // 16, _MARGIN, _SIGHT)  # ample where there are tiles
+        low = np.round((corners.min(axis=0) - margin) / step).astype(int) * step
+        high = np.round((corners.max(axis=0) + margin) / step).astype(int) * step
         starts = axes @ low - scene.corner + scene.days[:, None] * scene.drift
         travel = scene.days * self.speed(scene.drift, scene.cell)
         inputs = _summary(scene.sand, travel, axes, starts, tuple(high - low), scene.wraps)

@@ -31,12 +31,13 @@ class Forecast:
         self,
         source: Source,
         model: Forecaster,
-        cover: Cover,
+        curves: tuple[Cover, Cover],
         horizon: int | str,
         maps: int | None,
         history: int,
     ) -> None:
-        self.source, self.model, self.cover = source, model, cover
+        self.source, self.model = source, model
+        self.cover_curve, self.arrival_curve = curves
         last = len(source.days) - 1
         self.origins = [Origin(field, last, model, history) for field in source.fields()]
         shape = self.origins[0].field.shape
@@ -44,7 +45,7 @@ class Forecast:
         self.height, self.probability = (
             Output(*source.places, len(self.leads), *shape) for _ in range(2)
         )
-        self.arrival, self.peak = (Output(*source.places, *shape) for _ in range(2))
+        self.arrival, self.chance = (Output(*source.places, *shape) for _ in range(2))
 
     def _leads(self, horizon: int | str, maps: int | None, cells: int) -> np.ndarray:
         """In days. A step is the input's own, and a duration is cut into about such steps."""
@@ -83,30 +84,33 @@ class Forecast:
         field, depth, own = origin.field, self.source.data.cover, inner(tile, window)
         here = tuple(slice(span.start, span.stop) for span in tile)
         sand, ground = origin.read(window)
-        # NaN where the last frame has no height, which every output then inherits.
-        gaps = sand[-1][own] * 0
-        base = (gaps + np.broadcast_to(ground, sand.shape[1:])[own]) + field.known_ground(tile)
         scene, speed = origin.scene(sand, window), self.model.speed(origin.drift, field.cell)
+        # NaN where the last frame has no height, which every output then inherits.
+        blank = sand[-1][own] * 0
+        level = blank + np.broadcast_to(ground, sand.shape[1:])[own] + field.known_ground(tile)
+        gaps, base = (scene.sand.new_tensor(one) for one in (blank, level / field.metres))
         between = math.ceil(np.abs(origin.drift).max() * self.leads[0] / _FINEST_TRAVEL) or 1
         days = np.linspace(0, self.leads[-1], between * len(self.leads) + 1)
 
         before = scene.sand[-1][own] / depth
-        highest, peak = before.clone(), torch.zeros_like(before)
-        arrival = torch.zeros_like(before)  # the days spent bare until the first cover
+        highest, arrival = before.clone(), torch.zeros_like(before)  # days bare until first cover
         looks = zip(pairwise(days), self.model.forecast(scene, days[1:]), strict=True)
         for look, ((then, now), frame) in enumerate(looks, 1):
             after = frame[own] / depth
             share = (1 - before).div_((after - before).clamp_(min=1e-9)).clamp_(0, 1)
             arrival.addcmul_(share, (1 - highest).sign_().clamp_(min=0), value=now - then)
             before, highest = after, torch.maximum(highest, after, out=highest)
-            probability = self.cover.probability(after, now * speed)
-            torch.maximum(peak, probability, out=peak)
             if look % between == 0:
                 at = (*place, look // between - 1, *here)
-                self.height[at] = (frame[own].cpu().numpy() + base) / field.metres
-                self.probability[at] = probability.cpu().numpy() + gaps
-        self.arrival[*place, *here] = arrival.where(highest > 1, torch.nan).cpu().numpy() + gaps
-        self.peak[*place, *here] = peak.cpu().numpy() + gaps
+                self.height[at] = torch.add(base, frame[own], alpha=1 / field.metres).cpu().numpy()
+                probability = self.cover_curve.probability(after, now * speed)
+                self.probability[at] = probability.add_(gaps).cpu().numpy()
+        is_covered = scene.sand[-1][own] > depth
+        chance = self.arrival_curve.probability(highest, days[-1] * speed).masked_fill_(
+            is_covered, 1
+        )
+        self.arrival[*place, *here] = (arrival.where(highest > 1, torch.nan) + gaps).cpu().numpy()
+        self.chance[*place, *here] = (chance + gaps).cpu().numpy()
 
     def _labelled(self) -> xr.Dataset:
         source, given = self.source, self.source.height
@@ -118,10 +122,10 @@ class Forecast:
         variables = {
             source.name: (stack, self.height, described),
             "cover_probability": (stack, self.probability, _attrs(f"probability of {cover}", "1")),
-            "peak_cover_probability": (
+            "arrival_probability": (
                 plane,
-                self.peak,
-                _attrs(f"highest probability of {cover}", "1"),
+                self.chance,
+                _attrs(f"probability that {cover} reaches a building here", "1"),
             ),
             "arrival_time": (
                 plane,

@@ -114,8 +114,8 @@ class Stepper(Forecaster):
         low, high = clip.record["core"].T
         corner = np.maximum(np.minimum(clip.place.astype(int) - TILE // 2, high - TILE), low)
         size = np.array([TILE, TILE])
-        scored = clip.patch("scored", frames[-2:], corner, size).all(axis=0)
-        return clip.patch("sand", frames, corner, size), scored
+        now, then = clip.patch("scored", frames[-2:], corner, size)
+        return clip.patch("sand", frames, corner, size), now & then
 
     def halo(self, cell: np.ndarray, drift: np.ndarray, days: float) -> int:
         return self.cells_a_step * math.ceil(days / self.interval - _INTERVAL_SLACK / 10)

@@ -83,10 +83,10 @@ def forecast(prediction: xr.Dataset, target: str) -> Figure:
     title = f"Sand by {str(shown['time'].values)[:10]}"
     figure = _figure(title, prediction.attrs.get("synthetic"), (8, 10) if is_wide else (14, 6))
     axes = figure.subplots(*((3, 1) if is_wide else (1, 3)), sharex=True, sharey=True)
-    panels = {
+    panels: dict[str, tuple[str, dict]] = {
         target: (f"height ({shown[target].attrs.get('units', 'm')})", {"cmap": _SAND}),
-        "peak_cover_probability": (
-            "highest probability of cover",
+        "arrival_probability": (
+            "probability that sand arrives",
             {"cmap": "Blues", "vmin": 0, "vmax": 1},
         ),
         "arrival_time": ("days until cover", {"cmap": "viridis"}),
@@ -98,8 +98,8 @@ def forecast(prediction: xr.Dataset, target: str) -> Figure:
         axis.set(aspect="equal", xlim=sorted(axis.get_xlim()), ylim=sorted(axis.get_ylim()))
         axis.ticklabel_format(useOffset=False, style="plain")
         axis.locator_params(nbins=4)
-    for label, dim in ((figure.supxlabel, x), (figure.supylabel, y)):
-        label(f"{dim} ({shown[dim].attrs.get('units', 'm')})", size="medium", parse_math=False)
+    for name_axis, dim in ((figure.supxlabel, x), (figure.supylabel, y)):
+        name_axis(f"{dim} ({shown[dim].attrs.get('units', 'm')})", size="medium", parse_math=False)
     if "asset_name" in prediction:
         _draw_assets(axes[1], prediction)
     return figure

@@ -59,15 +59,15 @@ class Assets:
 
     def at_risk(self, prediction: xr.Dataset) -> xr.Dataset:
         """The prediction, with each asset's earliest arrival and highest probability."""
-        maps = [prediction[name] for name in ("arrival_time", "peak_cover_probability")]
+        maps = [prediction[name] for name in ("arrival_time", "arrival_probability")]
         if maps[0].ndim > 2:
             raise UserError("Assets lie on one field, and the input has several. Give one of them.")
         found = np.full((2, len(self.shapes)), np.nan)
         for window, touched in self._cells():
-            arrival, peak = (one.transpose(*self.dims)[window].values for one in maps)
+            arrival, chance = (one.transpose(*self.dims)[window].values for one in maps)
             for number, where, mask in touched:
                 found[0, number] = np.fmin.reduce(arrival[where][mask], initial=found[0, number])
-                found[1, number] = np.fmax.reduce(peak[where][mask], initial=found[1, number])
+                found[1, number] = np.fmax.reduce(chance[where][mask], initial=found[1, number])
         return prediction.assign(
             asset_name=("asset", np.array(self.names, object)),
             asset_arrival_time=("asset", found[0], maps[0].attrs),

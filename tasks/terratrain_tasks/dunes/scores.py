@@ -9,8 +9,8 @@ from scipy import ndimage
 
 from terratrain.data.timeline import days_in
 from terratrain.task import Arrays
-from terratrain_tasks.dunes import cover
 from terratrain_tasks.dunes.baselines import BLURS, baselines, blurred
+from terratrain_tasks.dunes.cover import Outcomes
 from terratrain_tasks.dunes.data import field_of
 from terratrain_tasks.dunes.field import Field
 from terratrain_tasks.dunes.model import Forecaster, Stepper, cannot_supply
@@ -23,6 +23,7 @@ _ORIGINS, _MOST_STEPS = 6, 250  # of a sequence, and of all its hindcasts togeth
 _LARGE, _DUNE_RADIUS = 2.5, 20  # times the depth of cover; cells
 _FILM_FRAMES = 10
 _BASELINE_FRAMES = 4
+_BUILDING = 4  # cells a side
 
 
 @dataclass
@@ -37,8 +38,7 @@ class Scores:
     def __init__(self, model: Forecaster, data: DuneData) -> None:
         self.model, self.data = model, data
         self.sums: dict[tuple[str, str, str], np.ndarray] = defaultdict(lambda: np.zeros(8))
-        self.travel: list[float] = []
-        self.counts: list[np.ndarray] = []
+        self.cover, self.arrival = Outcomes(), Outcomes()
         self.film: Film | None = None
 
     def add(self, record: Arrays) -> None:
@@ -86,26 +86,22 @@ class Scores:
         ]
 
     def _score(self, origin: Origin, leads: dict[str, int], core: np.ndarray) -> None:
-        field, now = origin.field, origin.frames[-1]
+        field, now, depth = origin.field, origin.frames[-1], self.data.cover
         sand, ground = origin.read(field.whole)
         scene, last = origin.scene(sand, field.whole), sand[-1]
         film = np.linspace(now, leads["horizon"], _FILM_FRAMES).round().astype(int)
-        frames = np.setdiff1d([*leads.values(), *([] if self.film else film)], [now])
-        days = field.days[frames] - field.days[now]
-        forecasts = [one.cpu().numpy() for one in self.model.forecast(scene, days)]
+        frames = np.setdiff1d([*leads.values(), *film], [now])
+        days, shown = field.days[frames] - field.days[now], np.isin(frames, film)
+        travel = days * self.model.speed(origin.drift, field.cell)
+        forecasts = np.stack([one.cpu().numpy() for one in self.model.forecast(scene, days)])
         truths = field.read(frames, field.whole) - ground
-        if not self.film:
-            shown = np.isin(frames, film)
-            truth, forecast = (
-                np.stack([last, *np.array(maps)[shown]]) for maps in (truths, forecasts)
-            )
-            self.film = Film(np.append(0, days[shown]), truth, forecast + 0 * last, field.cell)
-        if len(origin.frames) == 1:  # the automaton's one frame shows no motion
-            origin.observe(
-                np.maximum(now - np.arange(_BASELINE_FRAMES)[::-1] * _stride(field, now), 0)
-            )
-            scene = origin.scene(origin.read(field.whole)[0], field.whole)
-        others = baselines(scene)
+        truth, forecast = (np.stack([last, *maps[shown]]) for maps in (truths, forecasts))
+        self.film = self.film or Film(
+            np.append(0, days[shown]), truth, forecast + 0 * last, field.cell
+        )
+        self._tally_arrivals(forecast / depth, truth / depth, core, travel[shown][-1])
+
+        others = baselines(scene if len(origin.frames) > 1 else _with_motion(origin))
         start = scene.sand[-1].cpu().numpy()
         blurs = {f"blur {cells}": blurred(start, cells, scene) for cells in BLURS}
         for name, frame in leads.items():
@@ -113,13 +109,16 @@ class Scores:
             methods = {"model": forecasts[at]} | {k: f(days[at]).numpy() for k, f in others.items()}
             scored = core & np.isfinite(truths[at] + last)
             self._tally(name, days[at], methods | blurs, truths[at], scored, scene)
-            depth = np.digitize(forecasts[at][scored] / self.data.cover, cover.EDGES[1:])
-            bins = len(cover.EDGES)
-            counts = np.bincount(
-                depth + bins * (truths[at][scored] > self.data.cover), minlength=2 * bins
-            )
-            self.counts.append(counts.reshape(2, bins))
-            self.travel.append(days[at] * self.model.speed(origin.drift, field.cell))
+            self.cover.add(forecasts[at][scored] / depth, truths[at][scored] / depth, travel[at])
+
+    def _tally_arrivals(
+        self, forecast: np.ndarray, truth: np.ndarray, core: np.ndarray, travel: float
+    ) -> None:
+        """Whether sand came, at any time, to any cell of each bare plot of a building's size."""
+        maps = np.stack([truth[0], forecast.max(axis=0), truth.max(axis=0)])
+        seen = core & np.isfinite(maps).all(axis=0)
+        start, said, came = ndimage.maximum_filter(np.nan_to_num(maps), _BUILDING, axes=(1, 2))
+        self.arrival.add(said[seen & (start <= 1)], came[seen & (start <= 1)], travel)
 
     def _tally(
         self,
@@ -169,9 +168,12 @@ class Scores:
         return table[~is_blur | table.index.isin(best)].reset_index(drop=True)
 
 
-def _stride(field: Field, now: int) -> int:
-    """Frames about a month apart, as far as there are any."""
-    return int(np.clip(round(30 / field.step), 1, max(now // (_BASELINE_FRAMES - 1), 1)))
+def _with_motion(origin: Origin) -> Scene:
+    """The automaton's one frame shows none, so the baselines get frames about a month apart."""
+    field, now = origin.field, origin.frames[-1]
+    stride = int(np.clip(round(30 / field.step), 1, max(now // (_BASELINE_FRAMES - 1), 1)))
+    origin.observe(np.maximum(now - np.arange(_BASELINE_FRAMES)[::-1] * stride, 0))
+    return origin.scene(origin.read(field.whole)[0], field.whole)
 
 
 def metrics(table: pd.DataFrame) -> dict[str, float]:

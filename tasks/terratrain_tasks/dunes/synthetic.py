@@ -116,7 +116,7 @@ def _labelled(height: Output, tallest: int, settings: SyntheticDunes) -> xr.Data
         dataset["z"] = ("z", slab * (np.arange(tallest) + 0.5), {"units": "m", "positive": "up"})
         grain = (dataset["height"] > dataset["z"]).astype("i1").transpose(..., "z", "y", "x")
         dataset["grain"] = grain.drop_attrs(deep=False).assign_attrs(
-            flag_values=np.int8([0, 1]), flag_meanings="air sand"
+            flag_values=np.array([0, 1], np.int8), flag_meanings="air sand"
         )
         dataset["grain"].encoding = packed
     return dataset

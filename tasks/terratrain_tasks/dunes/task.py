@@ -47,7 +47,7 @@ class Dunes(Task):
         if settings.model.network and settings.model.kind != "flow":
             raise UserError("model.network replaces the U-Net of model=flow. Drop one of the two.")
         self.model = _MODELS[settings.model.kind](settings.model, facts)
-        self.cover = Cover()
+        self.cover, self.arrival = Cover(), Cover()
         self._calibrated_on: Scores | None = None
 
     def describe(self) -> str:
@@ -103,18 +103,18 @@ class Dunes(Task):
 
     def calibrate(self, records: Iterable[Arrays]) -> None:
         scores = self._calibrated_on = self._hindcasts(records, _SCORED_RECORDS)
-        if np.sum(scores.counts):
-            self.cover.fit(np.array(scores.travel), np.array(scores.counts))
+        self.cover.fit(scores.cover)
+        self.arrival.fit(scores.arrival)
 
     @torch.no_grad()
     def evaluate(self, records: Iterable[Arrays]) -> Report:
         from terratrain_tasks.dunes import plots
 
         scores, self._calibrated_on = self._calibrated_on or self._hindcasts(records), None
-        if not scores.film or not np.sum(scores.counts):
+        if not scores.film or not scores.cover.counts.sum():
             return Report()
         table, synthetic = scores.table(), self.facts["synthetic"]
-        reliability = self.cover.reliability(np.array(scores.travel), np.array(scores.counts))
+        reliability = self.cover.reliability(scores.cover)
         calibration = {"calibration_error": np.abs(reliability[:, 0] - reliability[:, 1]).max()}
         return Report(
             metrics(table) | calibration,
@@ -159,7 +159,7 @@ class Dunes(Task):
         prediction = Forecast(
             source,
             self.model,
-            self.cover,
+            (self.cover, self.arrival),
             self.settings.data.horizon if horizon is None else horizon,
             options.maps,
             options.history or self.model.history,

@@ -149,7 +149,8 @@ def test_arrival_is_when_the_forecast_first_passes_the_depth_of_cover(flow, unse
     assert ((first - arrival)[ever] > -0.01).all() and (
         (first - arrival)[ever] < 41.2
     ).mean() > 0.99
-    assert (found["peak_cover_probability"] >= found["cover_probability"]).all()
+    chance = found["arrival_probability"].values
+    assert (chance[covered[0]] == 1).all() and chance[ever].min() >= chance[np.isnan(arrival)].max()
 
 
 def test_drift_is_found_to_a_tenth_of_a_cell(unseen):

@@ -11,7 +11,7 @@ def test_every_interval_is_scored_on_the_same_forecasts(simulated):
     settings += ["sweep.intervals=[41,82]", "sweep.seeds=[0,1]", "data.horizon=164D"]
     sweep = cli_json("sweep", "dune_intervals", *settings)
     metrics = [trial["metrics"] for trial in sweep["trials"]]
-    assert len(metrics) == 4 and len({m["rmse"] for m in metrics}) == 4
+    assert len(metrics) == 4 and len({m["val_loss"] for m in metrics}) == 4
     assert len({(m["horizon_days"], round(m["rmse_persistence"], 6)) for m in metrics}) == 1
     for point in sweep["analysis"]["curve"]:
         trials = [
