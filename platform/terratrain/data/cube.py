@@ -87,10 +87,18 @@ class Cube:
 
     def tiles(self) -> list[Tile]:
         """Whole chunks, joined until their series fill a block."""
+        return self._tiles(self._cell_bytes)
+
+    def map_tiles(self, steps: int) -> list[Tile]:
+        """The larger tiles that suit `maps`, for a reader that holds so many steps at once."""
+        return self._tiles(4 * max(steps, self._chunk(self.time)))
+
+    def _tiles(self, cell_bytes: int) -> list[Tile]:
         edges = {dim: min(self._chunk(dim), size) for dim, size in self.space.items()}
+        all_fit = math.prod(self.space.values()) * cell_bytes <= BLOCK_BYTES
         for dim in reversed(self.space):
-            room = BLOCK_BYTES // (math.prod(edges.values()) * self._cell_bytes)
-            grown = self.space[dim] if self.is_one_block else edges[dim] * max(room, 1)
+            room = BLOCK_BYTES // (math.prod(edges.values()) * cell_bytes)
+            grown = self.space[dim] if all_fit else edges[dim] * max(room, 1)
             edges[dim] = min(grown, self.space[dim])
         slices = []
         for dim, size in self.space.items():
@@ -136,22 +144,32 @@ class Cube:
         first = later[times[later].argmin()]
         return self._load(name, {self.time: slice(first, first + 1), **tile}).ravel().astype("f4")
 
+    def maps(self, name: str, tile: Tile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """One variable in the file's order, in runs: (steps, values[step, *space])."""
+        for steps, positions in self._runs(tile):
+            yield steps, self._maps_at(name, tile, positions)
+
     def _slabs(self, tile: Tile, cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Runs of whole time chunks: (steps, values[cell, step, variable])."""
+        """(steps, values[cell, step, variable])."""
+        for steps, positions in self._runs(tile):
+            values = np.empty((len(cells), len(positions), len(self.variables)), np.float32)
+            for index, name in enumerate(self.variables):
+                maps = self._maps_at(name, tile, positions)
+                values[..., index] = maps.reshape(len(maps), -1).T[cells]
+            yield steps, values
+
+    def _runs(self, tile: Tile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Whole time chunks that fill a block: their steps, and their positions in the file."""
         chunk = self._chunk(self.time)
         step_bytes = math.prod(self.shape(tile).values()) * len(self.variables) * 4
         length = chunk * max(1, BLOCK_BYTES // (chunk * step_bytes))
-        slab_of = self.timeline.selected // length
-        for slab in np.unique(slab_of):
-            positions = self.timeline.selected[slab_of == slab]
-            window = {self.time: slice(positions[0], positions[-1] + 1), **tile}
-            values = np.empty((len(cells), len(positions), len(self.variables)), np.float32)
-            for index, name in enumerate(self.variables):
-                maps = self._load(name, window)
-                if len(maps) > len(positions):
-                    maps = maps[positions - positions[0]]
-                values[..., index] = maps.reshape(len(maps), -1).T[cells]
-            yield self.timeline.steps[slab_of == slab], values
+        run_of = self.timeline.selected // length
+        for run in np.unique(run_of):
+            yield self.timeline.steps[run_of == run], self.timeline.selected[run_of == run]
+
+    def _maps_at(self, name: str, tile: Tile, positions: np.ndarray) -> np.ndarray:
+        maps = self._load(name, {self.time: slice(positions[0], positions[-1] + 1), **tile})
+        return maps[positions - positions[0]] if len(maps) > len(positions) else maps
 
     def _load(self, name: str, window: Tile) -> np.ndarray:
         variable = self.dataset.variables[name]
@@ -176,8 +194,8 @@ class Cube:
         mapping = {k: v for k, v in source.encoding.items() if k == "grid_mapping"}
         return xr.Variable((*leading, "time", *self.space), values, described, mapping)
 
-    def forecast(self, variables: Mapping[str, xr.Variable], steps: int) -> xr.Dataset:
-        """Labelled values for the steps after the last, as CF data on these coordinates."""
+    def on_grid(self, variables: Mapping[str, xr.Variable], **times: xr.Variable) -> xr.Dataset:
+        """CF data on the source's coordinates in space, and on any that are given for time."""
         positions = (find_coordinate(self.dataset, kind) for kind in ("latitude", "longitude"))
         kept = {*self.dataset.coords, *(found.name for found in positions if found is not None)}
         static = {
@@ -189,21 +207,22 @@ class Cube:
             # How the input stored them need not suit the output's format.
             meaning = {k: v for k, v in variable.encoding.items() if k in ("bounds", "calendar")}
             variable.encoding = meaning | {"_FillValue": None}
+        return xr.Dataset(
+            variables,
+            static | times,
+            {"Conventions": "CF-1.8"}
+            | {k: v for k, v in self.dataset.attrs.items() if k in ("featureType", "synthetic")},
+        )
+
+    def forecast(self, variables: Mapping[str, xr.Variable], steps: int) -> xr.Dataset:
+        """Labelled values for the steps after the last, as CF data on these coordinates."""
         origin = self.dataset[self.time].values[
             self.timeline.selected[self.timeline.steps.argmax()]
         ]
         time = self.timeline.future(steps)
         reference = {"standard_name": "forecast_reference_time"}
-        return xr.Dataset(
-            variables,
-            static
-            | {
-                "time": time,
-                "forecast_reference_time": xr.Variable((), origin, reference, time.encoding),
-            },
-            {"Conventions": "CF-1.8"}
-            | {k: v for k, v in self.dataset.attrs.items() if k in ("featureType", "synthetic")},
-        )
+        made_at = xr.Variable((), origin, reference, time.encoding)
+        return self.on_grid(variables, time=time, forecast_reference_time=made_at)
 
 
 _DESCRIPTIVE_ATTRIBUTES = ("standard_name", "long_name", "units", "cell_methods", "grid_mapping")

@@ -1,0 +1,1 @@
+"""Climate biomes by wavelet clustering, and their shifts told apart from noise."""

@@ -1,0 +1,127 @@
+"""One variable over one period: read once, a month at a time, with its gaps in time filled."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import sparse
+
+from terratrain.data.cube import Tile
+from terratrain.data.output import Output
+from terratrain_tasks.biomes.units import Conversion
+from terratrain_tasks.biomes.years import Years
+
+
+class Series:
+    """Maps are flat, in the source's order. Those of many steps stay on the disk if large.
+
+    A missing day takes its month's mean. A month that lacks more than half its days takes the
+    cell's mean for that calendar month. Cells that are `turned` have their years turned by half.
+    """
+
+    def __init__(
+        self,
+        years: Years,
+        name: str,
+        conversion: Conversion,
+        turned: np.ndarray,
+        transform: sparse.csc_array | None,
+    ) -> None:
+        self._years, self._transform, cube = years, transform, years.cube
+        self._seasons, space = len(years.seasons), tuple(cube.space.values())
+        self._turned = turned.reshape(space)
+        self._half_a_year_on = years.half_a_year_on()
+        self._means = Output(years.count * self._seasons, *space)
+        self._coefficients = Output(0 if transform is None else transform.shape[0], *space)
+        for tile in cube.map_tiles(steps=int(31 / years.step_days) + 1):
+            for month, values in self._months(name, tile):
+                days = years.days_in[month] if conversion.is_daily_rate else 1
+                if (conversion.scale * days, conversion.offset) != (1, 0):
+                    values *= conversion.scale * days
+                    values += conversion.offset
+                self._means[month, *tile.values()] = _fill_days(values).reshape(values.shape[1:])
+                self._add(month, tuple(tile.values()), values)
+
+        sums, counts = np.zeros((2, self._seasons, turned.size))
+        for year in range(years.count):
+            means = self._year(year)
+            sums += np.where(seen := ~np.isnan(means), means, 0)
+            counts += seen
+        self.is_valid = (counts >= years.given / 3).all(axis=0)
+        self.is_empty = not counts.any()
+        normals = np.where(self.is_valid, sums / np.maximum(counts, 1), np.nan).astype(np.float32)
+        if transform is not None and (counts[:, self.is_valid] < years.count).any():
+            self._fill_months(normals)
+        self.normals = self._aligned(normals)
+
+    def _months(self, name: str, tile: Tile) -> Iterator[tuple[int, np.ndarray]]:
+        """Each month's values[step, *space], as soon as all that the file has of it is read."""
+        month_of, cube = self._years.month_of, self._years.cube
+        unread = np.bincount(month_of[cube.timeline.steps] + 1)[1:]
+        begun: dict[int, np.ndarray] = {}
+        for steps, maps in cube.maps(name, tile):
+            for month in set(month_of[steps].tolist()) - {-1}:
+                own = np.flatnonzero(month_of == month)
+                if month not in begun:
+                    begun[month] = np.empty((len(own), *maps.shape[1:]), np.float32)
+                    if unread[month] < len(own):
+                        begun[month].fill(np.nan)
+                for row in np.flatnonzero(month_of[steps] == month):
+                    begun[month][steps[row] - own[0]] = maps[row]
+                    unread[month] -= 1
+                if not unread[month]:
+                    yield month, begun.pop(month)
+
+    def _add(self, month: int, where: tuple[slice, ...], values: np.ndarray) -> None:
+        """A month's part of the coefficients. A cell that lacks the month adds nothing."""
+        if self._transform is None:
+            return
+        steps = np.flatnonzero(self._years.month_of[self._years.steps] == month)
+        turned = self._turned[where]
+        for columns, cells in ((steps, ~turned), (self._half_a_year_on[steps], turned)):
+            if cells.any():
+                block = self._transform[:, columns]
+                rows = np.unique(block.indices)
+                part = np.tensordot(block[rows].toarray().astype(np.float32), values, 1)
+                total = self._coefficients[rows, *where]
+                np.copyto(total, 0, where=np.isnan(total))
+                np.add(total, part, out=total, where=cells & ~np.isnan(part[0]))
+                self._coefficients[rows, *where] = total
+
+    def _fill_months(self, normals: np.ndarray) -> None:
+        for month, count in enumerate(np.bincount(self._years.month_of[self._years.steps])):
+            lacking = np.isnan(self._means[month]).ravel() & self.is_valid
+            if count and lacking.any():
+                fill = np.where(lacking, normals[month % self._seasons], np.float32(np.nan))
+                self._add(month, (), np.repeat(fill.reshape(1, *self._turned.shape), count, 0))
+
+    def _year(self, year: int) -> np.ndarray:
+        months = slice(year * self._seasons, (year + 1) * self._seasons)
+        return self._means[months].reshape(self._seasons, -1)
+
+    def _aligned(self, year: np.ndarray) -> np.ndarray:
+        turned = self._turned.ravel()
+        year[:, turned] = np.roll(year[:, turned], self._seasons // 2, axis=0)
+        return year
+
+    def monthly(self, fill: np.ndarray) -> Iterator[np.ndarray]:
+        """Each month's map of means, with fill[season, cell] in its gaps."""
+        for year in range(self._years.count):
+            means = self._aligned(self._year(year))
+            yield from np.where(np.isnan(means), fill, means)
+
+    def coefficients(self) -> Iterator[np.ndarray]:
+        return (self._coefficients[row].ravel() for row in range(self._coefficients.shape[0]))
+
+
+def _fill_days(values: np.ndarray) -> np.ndarray:
+    """Fill a month's values[step, ...] in place, and give their means."""
+    values = values.reshape(len(values), -1)
+    means = values.mean(axis=0)
+    if len(values) > 1 and np.isnan(means).any():
+        patchy = np.flatnonzero(np.isnan(means) & ~np.isnan(np.fmax.reduce(values)))
+        some = values[:, patchy]
+        gaps = np.isnan(some)
+        is_enough = gaps.mean(axis=0) <= 0.5
+        means[patchy] = np.where(is_enough, np.nanmean(some, axis=0), np.nan)
+        values[:, patchy] = np.where(gaps | ~is_enough, means[patchy], some)
+    return means
