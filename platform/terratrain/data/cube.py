@@ -15,7 +15,7 @@ from terratrain.data.axes import (
     variable_along_time,
     wrap_longitude,
 )
-from terratrain.data.gaps import is_valid
+from terratrain.data.gaps import with_gaps
 from terratrain.data.region import FIRST_INDICES
 from terratrain.data.timeline import Period, Timeline
 from terratrain.environment import folder_in_home
@@ -144,9 +144,14 @@ class Cube:
         first = later[times[later].argmin()]
         return self._load(name, {self.time: slice(first, first + 1), **tile}).ravel().astype("f4")
 
-    def maps(self, name: str, tile: Tile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """One variable in the file's order, in runs: (steps, values[step, *space])."""
-        for steps, positions in self._runs(tile):
+    def maps(
+        self, name: str, tile: Tile, groups: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """One variable in runs: (steps, values[step, *space]).
+
+        Where the file's chunks allow it, the steps of one `groups[step]` come in one run.
+        """
+        for steps, positions in self._runs(tile, groups):
             yield steps, self._maps_at(name, tile, positions)
 
     def _slabs(self, tile: Tile, cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -158,12 +163,17 @@ class Cube:
                 values[..., index] = maps.reshape(len(maps), -1).T[cells]
             yield steps, values
 
-    def _runs(self, tile: Tile) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    def _runs(
+        self, tile: Tile, groups: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Whole time chunks that fill a block: their steps, and their positions in the file."""
         chunk = self._chunk(self.time)
         step_bytes = math.prod(self.shape(tile).values()) * len(self.variables) * 4
         length = chunk * max(1, BLOCK_BYTES // (chunk * step_bytes))
         run_of = self.timeline.selected // length
+        if groups is not None and chunk == 1 and (np.diff(self.timeline.steps) > 0).all():
+            begins = np.diff(groups[self.timeline.steps], prepend=groups[0]) != 0
+            run_of = begins.cumsum() // max(1, length // np.bincount(begins.cumsum()).max())
         for run in np.unique(run_of):
             yield self.timeline.steps[run_of == run], self.timeline.selected[run_of == run]
 
@@ -177,8 +187,7 @@ class Cube:
             values = variable.isel(window).compute().transpose(self.time, *self.space).values
         except (OSError, RuntimeError, ValueError) as error:
             raise UserError(f"Cannot read {name!r} ({error}). Copy the source again.") from None
-        valid = is_valid(values, variable)
-        return values if valid.all() else np.where(valid, values, np.float32(np.nan))
+        return with_gaps(values, variable)
 
     def _assemble(self, count: int, slabs: Iterator[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
         series = np.full((count, self.timeline.length, len(self.variables)), np.nan, np.float32)

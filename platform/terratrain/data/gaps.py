@@ -12,6 +12,17 @@ _UNWRITTEN_INTEGERS = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 42949
 _UNWRITTEN_FLOAT = 9.9e36
 
 
+def with_gaps(values: np.ndarray, variable: xr.Variable) -> np.ndarray:
+    """Decoded values, with NaN for those that are no data."""
+    if values.size and np.dtype(variable.encoding.get("dtype", values.dtype)).kind == "f":
+        # Floats are valid within limits, so their extremes can spare a test of each.
+        extremes = np.array([end.reduce(values, axis=None) for end in (np.fmin, np.fmax)])
+        if is_valid(extremes, variable).all():
+            return values
+    valid = is_valid(values, variable)
+    return values if valid.all() else np.where(valid, values, np.float32(np.nan))
+
+
 def is_valid(values: Any, variable: xr.Variable) -> Any:
     """Which decoded values of a variable are data. They may be a numpy or an xarray object."""
     attributes, encoding = variable.attrs, variable.encoding

@@ -26,13 +26,14 @@ from terratrain.errors import UserError, unknown
 from terratrain.task import Arrays, Plan, Record
 from terratrain_tasks.biomes import koppen
 from terratrain_tasks.biomes.grid import Coarsening, Grid
+from terratrain_tasks.biomes.noise import FEWEST_BLOCKS
 from terratrain_tasks.biomes.series import Series
 from terratrain_tasks.biomes.settings import BiomeData
 from terratrain_tasks.biomes.source import Source, units_of
 from terratrain_tasks.biomes.units import kind_of
 from terratrain_tasks.biomes.wavelets import approximation
 
-_FEWEST_YEARS, _FEWEST_TO_COMPARE, _MOST_VARIABLES = 3, 5, 12
+_FEWEST_YEARS, _MOST_VARIABLES = 3, 12
 _RECORD_VALUES = 2**20
 
 Facts = dict[str, Any]
@@ -48,7 +49,7 @@ def plan(data: BiomeData) -> Plan:
     source = Source(dataset, variables, periods, [meant for _, meant in units])
     for years in source.periods:
         if data.compare_period:
-            years.require(_FEWEST_TO_COMPARE, "a test against noise")
+            years.require(FEWEST_BLOCKS, "a test against noise")
         years.require(_FEWEST_YEARS, "a climate")
     space_level, time_level = _levels(source, data)
     facts = {

@@ -45,6 +45,7 @@ class Grid:
             index = index[lat[index[:, 0]].argsort()][:, eastwards]
         self.index, self.lat, self.lon = index, lat[index], lon[index]
         self.steps = [1.0, 1.0]  # in degrees, between rows and between columns
+        self.has_areas = self.is_regular or min(index.shape) > 1
         self.area = np.nan_to_num(self._areas()).clip(min=1e-6)
 
     def _areas(self) -> np.ndarray:
@@ -53,7 +54,7 @@ class Grid:
             widths = [np.gradient(axis) if len(axis) > 1 else np.ones(1) for axis in axes]
             self.steps = [float(np.median(width)) for width in widths]
             return _KM_A_DEGREE**2 * np.outer(*widths) * np.cos(np.radians(self.lat))
-        if min(self.index.shape) == 1:
+        if not self.has_areas:
             return np.ones(self.index.shape)
         lat, lon = np.radians(self.lat), np.radians(self.lon)
         points = np.dstack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from terratrain.task import Arrays
+from terratrain_tasks.biomes.matching import renumbering
 from terratrain_tasks.biomes.model import nearest
 from terratrain_tasks.biomes.starts import class_means
 
@@ -26,6 +27,8 @@ class Legend(nn.Module):
         variables, seasons = len(most), len(facts["seasons"])
         biomes = min(math.prod(most), _MOST_DESCRIBED)
         self.chosen = nn.Buffer(torch.tensor(most))
+        # For each class of the compared period as it was clustered, the class that it matches.
+        self.matches = nn.Buffer(torch.zeros(variables, max(most), dtype=torch.int64))
         self.climates = nn.Buffer(torch.zeros(variables, max(most), seasons, dtype=torch.float64))
         self.reach = nn.Buffer(torch.zeros(variables, max(most), dtype=torch.float64))
         # In the variables' own units: of each class, and of the largest biomes.
@@ -53,11 +56,25 @@ class Legend(nn.Module):
             self.climates[variable, :k] = torch.as_tensor(means)
             self.reach[variable, :k] = torch.as_tensor(reach + 1e-5 * np.abs(points).max())
 
-    def remember(self, biomes: np.ndarray, normals: np.ndarray, area: np.ndarray) -> None:
-        """From the grid's cells, what the descriptions and climographs need."""
+    def match(self, old: np.ndarray, new: np.ndarray, area: np.ndarray) -> np.ndarray:
+        """The new classes[cell, variable] under the numbers of the old ones that they match."""
+        for variable, k in enumerate(self.k):
+            numbers = renumbering(old[:, variable], new[:, variable], area, k)
+            self.matches[variable, :k] = torch.as_tensor(numbers)
+        return self.matches.cpu().numpy()[range(len(self.k)), new]
+
+    def remember(self, maps: Arrays, normals: np.ndarray, area: np.ndarray) -> None:
+        """What the descriptions and climographs need, from normals[cell, period, ...].
+
+        A biome that only the compared period has is described by that period's climate.
+        """
+        biomes, later, normals = maps["biome"], normals[:, -1], normals[:, 0]
         for variable, (classes, k) in enumerate(zip(self.decode(biomes).T, self.k, strict=True)):
             means = class_means(normals[:, variable], classes, area, k)
             self.class_normals[variable, :k] = torch.as_tensor(means)
+        if (is_new := ~np.isin(maps.get("compare_biome", biomes), biomes)).any():
+            biomes = np.append(biomes, maps["compare_biome"][is_new])
+            normals, area = np.concatenate([normals, later[is_new]]), np.append(area, area[is_new])
         numbers, members = np.unique(biomes, return_inverse=True)
         largest = np.argsort(-np.bincount(members, area), kind="stable")[:_MOST_DESCRIBED]
         means = class_means(normals.reshape(len(area), -1), members, area, len(numbers))[largest]

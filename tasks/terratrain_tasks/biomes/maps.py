@@ -72,11 +72,13 @@ def dataset(
         shaped = in_source.reshape(*cube.space.values())
         return xr.Variable(cube.space, shaped, {"long_name": long_name} | attributes, encoding)
 
-    long_names = _OF_ONE_PERIOD | _OF_TWO_PERIODS
+    long_names = _OF_ONE_PERIOD | _OF_TWO_PERIODS | {"area": "area that the cell counts for"}
     variables = {
         name: variable(values, long_names[name], flags.get(name.rpartition("_")[2]))
         for name, values in maps.items()
     }
+    if "area" in variables and grid.has_areas:
+        variables["area"].attrs |= {"standard_name": "cell_area", "units": "km2"}
     classes = 1 + legend.decode(np.nan_to_num(maps["biome"], nan=1))
     for name, k, own in zip(facts["variables"], legend.k, classes.T, strict=True):
         numbers = range(1, k + 1)

@@ -88,8 +88,9 @@ class KMeans(nn.Module):
 
     def loss(self) -> Tensor:
         """The share of the variance that is left, averaged over k. The first run has k = 1."""
-        left = [self.best(k)[1] for k in np.unique(self.ks)]
-        return self.inertia.new_tensor(np.mean(left[1:] or left) / (left[0] or 1))
+        inertia = self.inertia.where(self.is_used, np.inf).cpu().numpy()
+        total, *left = np.minimum.reduceat(inertia, np.unique(self.ks, return_index=True)[1])
+        return self.inertia.new_tensor(np.mean(left or total) / (total or 1))
 
 
 def nearest(points: np.ndarray, centroids: np.ndarray) -> np.ndarray:

@@ -3,14 +3,24 @@
 import numpy as np
 
 from terratrain.data.random import hashed
+from terratrain.errors import UserError
 from terratrain_tasks.biomes.matching import renumbering
 from terratrain_tasks.biomes.starts import gram_matrix, search
 
 RESEEDS = 3
 CELL_DRAWS = 999  # the cells' test needs no refits, so it can afford more
 _TRIES_A_DRAW = 12
-_FEWEST_BLOCKS = 5  # in a period
+FEWEST_BLOCKS = 4  # in a period: 3 and 3 can be dealt in only 10 ways, so p is 0.1 at least
 _CELLS_AT_ONCE = 32  # whose differences under all dealings stay in the processor's cache
+
+
+def check_blocks(block: int | None, years: list[int]) -> None:
+    """With too few ways to deal the years, no change could be significant."""
+    if block and len(years) == 2 and min(years) // block < FEWEST_BLOCKS:
+        raise UserError(
+            f"model.block_years={block} leaves fewer than {FEWEST_BLOCKS} blocks in a period of "
+            f"{min(years)} years. Lower it to {min(years) // FEWEST_BLOCKS} or less."
+        )
 
 
 def block_years(annual: list[np.ndarray], weight: np.ndarray) -> int:
@@ -20,7 +30,7 @@ def block_years(annual: list[np.ndarray], weight: np.ndarray) -> int:
     squares = np.sum([np.square(one).sum(axis=2) for one in anomalies], axis=0)
     shortest = min(one.shape[2] for one in annual)
     memory = np.average(lagged / squares.clip(min=1e-30), 0, weight).max() + 1 / shortest
-    return int(np.clip(round(8 * memory), 1, max(1, shortest // _FEWEST_BLOCKS)))
+    return int(np.clip(round(8 * memory), 1, max(1, shortest // (FEWEST_BLOCKS + 1))))
 
 
 def dealings(years: list[int], block: int, seed: int) -> np.ndarray:

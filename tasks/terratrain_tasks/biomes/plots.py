@@ -17,11 +17,11 @@ from terratrain_tasks.biomes import koppen, wording
 from terratrain_tasks.biomes.canvas import Canvas, Key
 from terratrain_tasks.biomes.legend import Legend
 from terratrain_tasks.biomes.maps import NOVELTY, biomes_in
-from terratrain_tasks.biomes.matching import correlation
 from terratrain_tasks.biomes.units import MILLIMETRES, PRECIPITATION
 
 PALE, BLUE, ORANGE, RED, INK = "#e3e5e9", "#2a6fdb", "#f0b254", "#b5222e", "#22262b"
 _MOST_IN_A_LEGEND, _CLIMOGRAPHS_A_PAGE, _MOST_CLIMOGRAPHS = 72, 48, 480
+_GAP_INCHES = 1.0
 _KOPPEN_COLOURS = {"A": "Blues_r", "B": "YlOrRd_r", "C": "YlGn", "D": "BuPu", "E": "Greys"}
 _SHIFTS = {0: (PALE, "the same"), 1: (ORANGE, "shifted, within noise"), 2: (RED, "significant")}
 _NOVELTY = {n: (c, NOVELTY[n].replace("_", " ")) for n, c in enumerate((PALE, BLUE, RED))}
@@ -35,12 +35,12 @@ class Plots:
         self, title: str, grid: tuple[int, int], size: tuple[float, float], below: float = 0
     ) -> tuple[Figure, np.ndarray]:
         """Panels of a size in inches. An automatic layout would take longer than the clustering."""
-        (rows, columns), gap = grid, 0.85
-        width, height = columns * (size[0] + gap) + 0.4, rows * (size[1] + gap) + 0.5 + below
+        (rows, columns), gap = grid, _GAP_INCHES
+        width, height = columns * (size[0] + gap) + 0.5, rows * (size[1] + gap) + 0.5 + below
         figure = Figure(figsize=(width, height))
         title += " (synthetic data)" * self.facts["synthetic"]
         figure.suptitle(title, y=1 - 0.12 / height, parse_math=False)
-        margins = 0.75 / width, (0.55 + below) / height, 1 - 0.5 / width, 1 - 0.8 / height
+        margins = 0.75 / width, (0.55 + below) / height, 1 - 0.75 / width, 1 - 0.8 / height
         figure.subplots_adjust(*margins, wspace=gap / size[0], hspace=gap / size[1])
         return figure, figure.subplots(rows, columns, squeeze=False)
 
@@ -78,7 +78,7 @@ class Plots:
         if len(entries) > _MOST_IN_A_LEGEND:
             entries[_MOST_IN_A_LEGEND - 1 :] = [Patch(color="none", label="and others")]
         widest = 0.6 + 0.062 * max(len(label) for _, label in key.values())
-        columns = max(1, int(grid[1] * (size[0] + 0.85) / widest))
+        columns = max(1, int(grid[1] * (size[0] + _GAP_INCHES) / widest))
         figure, panels = self._panels(title, grid, size, 0.17 * -(-len(entries) // columns))
         figure.legend(handles=entries, loc="lower center", ncols=columns, fontsize=8, frameon=False)
         return figure, panels
@@ -109,7 +109,8 @@ class Plots:
     def classes(self) -> Figure:
         names = [name for name in ("biome", "compare_biome") if name in self.maps]
         grid = len(self.legend.k), len(names)
-        figure, panels = self._panels("Classes, and their means", grid, self._map_size(5))
+        title = f"The classes, with their means in {self.facts['periods'][0]}"
+        figure, panels = self._panels(title, grid, self._map_size(5))
         for column, name in enumerate(names):
             gaps = np.isnan(self.maps[name])
             classes = self.legend.decode(np.where(gaps, 1, self.maps[name]))
@@ -161,7 +162,6 @@ class Plots:
         title = "Climographs"
         title += ", with southern years turned by half" * self.facts["has_turned"]
         figure, panels = self._panels(title, (rows, 1), (max(2.1 * across, 6), 1.3), 0.2)
-        figure.subplots_adjust(right=1 - 0.75 / figure.get_figwidth())
         entries = {}
         for row, left in enumerate(panels[:, 0]):
             own = slice(row * across, (row + 1) * across)
@@ -240,18 +240,15 @@ class Plots:
             self._flags(panels[row, 1], self.maps[names[0]] + self.maps[names[1]], title, _SHIFTS)
         return figure
 
-    def matching(self, overlaps: dict[str, pd.DataFrame]) -> Figure:
+    def matching(self, correlations: dict[str, tuple[pd.DataFrame, pd.DataFrame]]) -> Figure:
         first, second = self.facts["periods"]
         title = f"Correlation of the classes of {first} (rows) and {second} (columns)"
-        figure, panels = self._panels(title, (2, len(overlaps)), (3, 3))
-        for (name, shared), (above, below) in zip(overlaps.items(), panels.T, strict=True):
-            shared.loc[:] = correlation(shared.to_numpy())
-            matched = shared.reindex(
-                columns=sorted(shared, key=lambda n: (n not in shared.index, n))
-            )
-            matched = matched.reindex(sorted(shared.index, key=lambda n: (n not in shared, n)))
+        figure, panels = self._panels(title, (2, len(correlations)), (3, 3))
+        for (name, (clustered, matched)), (above, below) in zip(
+            correlations.items(), panels.T, strict=True
+        ):
             style = {"cmap": "RdBu_r", "vmin": -1, "vmax": 1}
-            _matrix(above, shared, f"{_plain(name)}, as clustered", **style)
+            _matrix(above, clustered, f"{_plain(name)}, as clustered", **style)
             _matrix(below, matched, f"{_plain(name)}, matched and sorted", **style)
         return figure
 
@@ -277,8 +274,9 @@ def _matrix(axes: Axes, table: pd.DataFrame, title: str, **style: Any) -> None:
     drawn = axes.imshow(table.to_numpy(float), aspect="auto", interpolation="none", **style)
     for axis, labels in ((axes.xaxis, table.columns), (axes.yaxis, table.index)):
         stride = -(-len(labels) // 32)
-        size = 8 if len(labels) < 16 else 6
+        size = 8 if len(labels) < 16 else 5.5
         axis.set_ticks(range(0, len(labels), stride), labels[::stride], fontsize=size)
+    axes.tick_params(axis="x", labelrotation=90 * (len(table.columns) > 22))
     axes.set_title(title, fontsize=10, y=1)
     if table.size <= 64:
         for (row, column), value in np.ndenumerate(table.to_numpy(float)):

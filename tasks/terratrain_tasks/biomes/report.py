@@ -1,5 +1,6 @@
 """A run's maps as metrics, tables and pictures."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from terratrain_tasks.biomes import baselines, koppen, plots, wording
 from terratrain_tasks.biomes.canvas import Canvas
 from terratrain_tasks.biomes.legend import KNOWN, Legend
 from terratrain_tasks.biomes.maps import biomes_in
+from terratrain_tasks.biomes.matching import correlation
 
 _MOST_LISTED_CELLS = 100_000
 
@@ -70,7 +72,8 @@ class Reporter:
         metrics, tables = report.metrics, report.tables
         metrics["reseed_shift_fraction"] = self._share(maps["reseed_noise"])
         metrics["climatology_agreement"] = self._share(maps["biome"] == maps["fixed_biome"])
-        metrics |= {f"k_{n}": k for n, k in enumerate(legend.k, 1)}
+        names = (re.sub(r"\W", "_", name) for name in facts["variables"])  # as MLflow needs them
+        metrics |= {f"k_{name}": k for name, k in zip(names, legend.k, strict=True)}
         tables["scan"] = scan
         if len(self.area) <= _MOST_LISTED_CELLS:
             places = {name: self.cells[name] for name in ("lat", "lon", "area")}
@@ -89,10 +92,11 @@ class Reporter:
             report.figures["koppen"] = draw.koppen(tables["contingency"], tables["comparison"])
         if len(null):
             metrics |= self._shift_metrics(null)
-            tables |= self._shift_tables()
+            correlations = self._correlations()
+            tables |= self._shift_tables() | {"correlations": _listed(correlations)}
             report.figures |= {
                 "shift": draw.shift(metrics),
-                "matching": draw.matching(self._overlaps()),
+                "matching": draw.matching(correlations),
                 "noise": draw.noise(null, metrics),
             }
         return report
@@ -118,9 +122,35 @@ class Reporter:
             tables[f"{kind}moves"] = moves.sort_values("area", ascending=False)
         return tables
 
-    def _overlaps(self) -> dict[str, pd.DataFrame]:
-        """Of the old classes and the matched new ones: for each variable, and for the biomes."""
-        old, new = (self.maps[name].astype(int) for name in ("biome", "compare_biome"))
-        classes = zip(self.legend.decode(old).T + 1, self.legend.decode(new).T + 1, strict=True)
-        pairs = dict(zip(self.facts["variables"], classes, strict=True)) | {"biomes": (old, new)}
-        return {name: baselines.contingency(*pair, self.area) for name, pair in pairs.items()}
+    def _correlations(self) -> dict[str, tuple[pd.DataFrame, pd.DataFrame]]:
+        """Of old classes with new ones, as clustered and as matched. Last come the biomes'."""
+        legend = self.legend
+        old, matched = (legend.decode(self.maps[name]) for name in ("biome", "compare_biome"))
+        inverses = [legend.matches[v, :k].argsort().cpu().numpy() for v, k in enumerate(legend.k)]
+        new = np.column_stack([back[one] for back, one in zip(inverses, matched.T, strict=True)])
+
+        def of(first: np.ndarray, second: np.ndarray) -> pd.DataFrame:
+            shared = baselines.contingency(first, second, self.area)
+            return pd.DataFrame(correlation(shared.to_numpy()), shared.index, shared.columns)
+
+        old, new, matched = (
+            np.column_stack([1 + classes, legend.encode(classes)]).T
+            for classes in (old, new, matched)
+        )
+        return {
+            name: (of(old[row], new[row]), _sorted(of(old[row], matched[row])))
+            for row, name in enumerate([*self.facts["variables"], "biomes"])
+        }
+
+
+def _sorted(matrix: pd.DataFrame) -> pd.DataFrame:
+    """Classes that both periods have come first, and so meet on the diagonal."""
+    rows, columns = matrix.index, matrix.columns
+    return matrix.loc[
+        sorted(rows, key=lambda n: n not in columns), sorted(columns, key=lambda n: n not in rows)
+    ]
+
+
+def _listed(correlations: dict[str, tuple[pd.DataFrame, pd.DataFrame]]) -> pd.DataFrame:
+    matched = {name: pair[1].stack() for name, pair in correlations.items()}
+    return pd.concat(matched, names=["of", "old", "new"]).reset_index(name="correlation")

@@ -35,11 +35,10 @@ class Series:
         for tile in cube.map_tiles(steps=int(31 / years.step_days) + 1):
             for month, values in self._months(name, tile):
                 days = years.days_in[month] if conversion.is_daily_rate else 1
-                if (conversion.scale * days, conversion.offset) != (1, 0):
-                    values *= conversion.scale * days
-                    values += conversion.offset
-                self._means[month, *tile.values()] = _fill_days(values).reshape(values.shape[1:])
-                self._add(month, tuple(tile.values()), values)
+                scale, offset = conversion.scale * days, conversion.offset
+                values, means = _filled(values)
+                self._means[month, *tile.values()] = means * scale + offset
+                self._add(month, tuple(tile.values()), values, scale, offset)
 
         sums, counts = np.zeros((2, self._seasons, turned.size))
         for year in range(years.count):
@@ -58,20 +57,27 @@ class Series:
         month_of, cube = self._years.month_of, self._years.cube
         unread = np.bincount(month_of[cube.timeline.steps] + 1)[1:]
         begun: dict[int, np.ndarray] = {}
-        for steps, maps in cube.maps(name, tile):
-            for month in set(month_of[steps].tolist()) - {-1}:
-                own = np.flatnonzero(month_of == month)
+        for steps, maps in cube.maps(name, tile, month_of):
+            for month in np.unique(month_of[steps][month_of[steps] >= 0]):
+                own, rows = (np.flatnonzero(of == month) for of in (month_of, month_of[steps]))
+                if np.array_equal(steps[rows[0] : rows[-1] + 1], own):
+                    yield month, maps[rows[0] : rows[-1] + 1].astype(np.float32, copy=False)
+                    continue
                 if month not in begun:
-                    begun[month] = np.empty((len(own), *maps.shape[1:]), np.float32)
-                    if unread[month] < len(own):
-                        begun[month].fill(np.nan)
-                for row in np.flatnonzero(month_of[steps] == month):
-                    begun[month][steps[row] - own[0]] = maps[row]
-                    unread[month] -= 1
+                    begun[month] = np.full((len(own), *maps.shape[1:]), np.nan, np.float32)
+                begun[month][steps[rows] - own[0]] = maps[rows]
+                unread[month] -= len(rows)
                 if not unread[month]:
                     yield month, begun.pop(month)
 
-    def _add(self, month: int, where: tuple[slice, ...], values: np.ndarray) -> None:
+    def _add(
+        self,
+        month: int,
+        where: tuple[slice, ...],
+        values: np.ndarray,
+        scale: float = 1,
+        offset: float = 0,
+    ) -> None:
         """A month's part of the coefficients. A cell that lacks the month adds nothing."""
         if self._transform is None:
             return
@@ -81,7 +87,10 @@ class Series:
             if cells.any():
                 block = self._transform[:, columns]
                 rows = np.unique(block.indices)
-                part = np.tensordot(block[rows].toarray().astype(np.float32), values, 1)
+                taps = block[rows].toarray().astype(np.float32)
+                # The transform is linear, so the few coefficients change units in the days' place.
+                part = np.tensordot(taps * scale, values, 1)
+                part += offset * taps.sum(axis=1).reshape(-1, *[1] * turned.ndim)
                 total = self._coefficients[rows, *where]
                 np.copyto(total, 0, where=np.isnan(total))
                 np.add(total, part, out=total, where=cells & ~np.isnan(part[0]))
@@ -113,15 +122,13 @@ class Series:
         return (self._coefficients[row].ravel() for row in range(self._coefficients.shape[0]))
 
 
-def _fill_days(values: np.ndarray) -> np.ndarray:
-    """Fill a month's values[step, ...] in place, and give their means."""
-    values = values.reshape(len(values), -1)
+def _filled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A month's values[step, *space] with its missing days filled, and their means."""
     means = values.mean(axis=0)
-    if len(values) > 1 and np.isnan(means).any():
-        patchy = np.flatnonzero(np.isnan(means) & ~np.isnan(np.fmax.reduce(values)))
-        some = values[:, patchy]
-        gaps = np.isnan(some)
-        is_enough = gaps.mean(axis=0) <= 0.5
+    patchy = np.isnan(means) & ~np.isnan(np.fmax.reduce(values))
+    if patchy.any():
+        some, values = values[:, patchy], values.copy()  # they may be the caller's own data
+        is_enough = np.isnan(some).mean(axis=0) <= 0.5
         means[patchy] = np.where(is_enough, np.nanmean(some, axis=0), np.nan)
-        values[:, patchy] = np.where(gaps | ~is_enough, means[patchy], some)
-    return means
+        values[:, patchy] = np.where(np.isnan(some) | ~is_enough, means[patchy], some)
+    return values, means

@@ -41,7 +41,7 @@ def class_means(points: np.ndarray, labels: np.ndarray, weight: np.ndarray, k: i
     return np.transpose(sums) / mass[:, None]
 
 
-@njit(error_model="numpy")
+@njit(cache=True, error_model="numpy")
 def _try(gram: np.ndarray, weight: np.ndarray, chances: np.ndarray, labels: np.ndarray) -> float:
     """One k-means++ draw, then Hartigan's moves: a cell changes class whenever that lowers the
     inertia. They escape many optima in which Lloyd's passes stop. Gives the inertia."""

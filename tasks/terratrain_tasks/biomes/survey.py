@@ -9,7 +9,6 @@ import numpy as np
 from terratrain.task import Arrays
 from terratrain_tasks.biomes import koppen, noise
 from terratrain_tasks.biomes.legend import Legend
-from terratrain_tasks.biomes.matching import renumbering
 from terratrain_tasks.biomes.model import nearest
 from terratrain_tasks.biomes.settings import BiomeSettings
 
@@ -108,12 +107,7 @@ class Survey:
         layers["reseed_noise"] = coarse["reseeded"][:, 0].any(axis=1).mean(axis=1)
         if not self._test:
             return layers
-        matched = np.column_stack(
-            [
-                renumbering(old, new, area, k)[new]
-                for old, new, k in zip(classes.T, coarse["classes"][:, 1].T, legend.k, strict=True)
-            ]
-        )
+        matched = legend.match(classes, coarse["classes"][:, 1], area)
         later = legend.classify(climate[:, 1], np.union1d(biome, fixed))
         p_values = self._test.p_values(coarse["change"])
         # A change counts only in a variable whose class changed, and changed with every seed.

@@ -22,7 +22,7 @@ from terratrain.errors import UserError
 from terratrain.task import Arrays, Batch, Plan, Reduce, Report, Stage, Task
 from terratrain_tasks.biomes import data as cube_data
 from terratrain_tasks.biomes import maps as cf_maps
-from terratrain_tasks.biomes import scan
+from terratrain_tasks.biomes import noise, scan
 from terratrain_tasks.biomes.legend import Legend
 from terratrain_tasks.biomes.model import KMeans
 from terratrain_tasks.biomes.settings import BiomeData, BiomeSettings, PredictOptions
@@ -49,6 +49,7 @@ class Biomes(Task):
         model, self.cells = settings.model, facts["rows"]["train"]
         if model.network or model.options:
             raise UserError("Biomes come from k-means, not from a network. Drop model.network.")
+        noise.check_blocks(model.block_years, facts["years"])
         self.candidates, self.features = scan.candidates(model, facts), features(facts)
         most = [max(eligible) for eligible, _ in self.candidates]
         if math.prod(most) > _MOST_BIOMES:
@@ -181,7 +182,8 @@ class Biomes(Task):
         area = np.bincount(cells["parent"][valid], cells["area"][valid], self.cells)
         self.legend.fit(coarse["classes"][:, 0], coarse["climate"][:, 0], coarse["weight"])
         maps = on_cells(survey.layers(coarse, area, self.legend), cells, self.facts)
-        self.legend.remember(maps["biome"][valid], cells["normals"][valid, 0], cells["area"][valid])
+        valid_maps = {name: one[valid] for name, one in maps.items()}
+        self.legend.remember(valid_maps, cells["normals"][valid], cells["area"][valid])
         for row, name in zip(self.fitted, self.layers, strict=True):
             row.copy_(torch.as_tensor(np.nan_to_num(maps[name], nan=_GAP)))
         if len(self.null_shifts):
@@ -255,7 +257,7 @@ class Biomes(Task):
             records = cube_data.other_records(source, data, self.facts, options.space_level)
             maps, periods = self._classified(records)[0], [years.label]
         elif grid.is_like(self.facts):
-            maps, periods = self._fitted_maps(), self.facts["periods"]
+            maps, periods = self._fitted_maps() | {"area": grid.area.ravel()}, self.facts["periods"]
         else:
             raise UserError("The fitted maps are on the training grid. Give the training data.")
         found = cf_maps.dataset(maps, years.cube, grid, self.legend, self.facts, self._known())
