@@ -251,7 +251,7 @@ class Biomes(Task):
         given = {"period": period, "space_level": space_level, "fitted": fitted}
         options, data = validate(PredictOptions, given), self.settings.data
         dataset = crop(dataset, data.region if options.fitted else region)
-        source = Source.like(self.facts, dataset, options.period)
+        source = Source.like(self.facts, dataset, data.period if options.fitted else options.period)
         grid, years = source.grid, source.periods[0]
         if not options.fitted:
             records = cube_data.other_records(source, data, self.facts, options.space_level)

@@ -1,0 +1,134 @@
+"""Biomes of the conterminous United States: seeds, false calls, planted shifts and Koppen.
+
+Usage: biomes_conus.py FOLDER [seeds] [dealt] [planted] [koppen], where FOLDER holds
+conus_monthly_1895-1997.nc and koppen_conus.nc.
+"""
+
+import itertools
+import json
+import sys
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import xarray as xr
+
+import terratrain
+from common import temporary_home
+from terratrain.data.prepare import prepare
+from terratrain.launch.local import launch
+from terratrain.launch.spec import create_run, run_spec, settings_for
+from terratrain.task import Task
+from terratrain_tasks.biomes import koppen
+from terratrain_tasks.biomes.task import Biomes
+
+PERIODS = {"data.period": "[1950,1970]", "data.compare_period": "[1977,1997]"}
+QUICK = {"model.scan": "null", "model.draws": "19"}  # neither bears on the test of a cell
+
+
+def fitted(source, settings):
+    """A run's maps. Its pictures, which take most of its time, are left out."""
+    settings = settings_for("biomes", {"data.source": str(source)} | settings)
+    run = create_run(run_spec(settings, shards := prepare(settings)))
+    with patch.object(Biomes, "evaluate", Task.evaluate):
+        launch(run, shards)
+    return terratrain.load(run.model_uri).predict(source, fitted=True)
+
+
+def share(cells, among):
+    return round(float(cells.where(among).mean()), 4)
+
+
+def show(**figures):
+    print(json.dumps(figures), flush=True)
+
+
+def seeds(source, folder):
+    maps = [fitted(source, PERIODS | QUICK | {"seed": str(seed)}) for seed in range(5)]
+    land = maps[0]["biome"].notnull()
+    for name in ("biome", "compare_biome", "significant_shift"):
+        pairs = itertools.combinations(maps, 2)
+        show(map=name, least_agreement=min(share(a[name] == b[name], land) for a, b in pairs))
+
+
+def _dealt(source, seed):
+    """The 42 years of both periods at random, under the same dates."""
+    data = xr.open_dataset(source).sel(time=slice("1950", "1997")).load()
+    steps = np.arange(data.sizes["time"]).reshape(-1, 12)
+    used = np.r_[0:21, 27:48]
+    steps[used] = steps[np.random.default_rng(seed).permutation(used)]
+    return data.isel(time=steps.ravel()).assign_coords(time=data["time"]).drop_encoding()
+
+
+def dealt(source, folder):
+    shifted, significant = [], []
+    for seed in range(20):
+        _dealt(source, seed).to_netcdf(folder / "dealt.nc")
+        maps = fitted(folder / "dealt.nc", PERIODS | QUICK)
+        land = maps["biome"].notnull()
+        shifted.append(share(maps["shift"], land))
+        either = np.maximum(maps["significant_shift"], maps["significant_fixed_shift"])
+        significant.append(share(either, land))
+    show(shifted=[min(shifted), max(shifted)], significant=significant)
+
+
+def planted(source, folder):
+    """In the later years, a box gets another climate. The rest is dealt, and so has no shift."""
+    plants = {
+        "plains 5 degrees warmer": ((38, 46), (-104, -94), 5, 1),
+        "plains 2 degrees warmer": ((38, 46), (-104, -94), 2, 1),
+        "south-east 6 degrees cooler": ((31, 37), (-92, -82), -6, 1),
+        "south-east with 30% of its rain": ((31, 37), (-92, -82), 0, 0.3),
+        "west with 4 times its rain, 6 degrees warmer": ((37, 44), (-118, -108), 6, 4),
+    }
+    for seed, (name, (lats, lons, warming, rain)) in enumerate(plants.items()):
+        data = _dealt(source, 100 + seed)
+        box = (data["lat"] > lats[0]) & (data["lat"] < lats[1])
+        box = box & (data["lon"] > lons[0]) & (data["lon"] < lons[1])
+        later = (box & (data["time"].dt.year >= 1977)).transpose(*data["pr"].dims).to_numpy()
+        data["pr"].values[later] *= rain
+        for temperature in ("tmin", "tmax"):
+            data[temperature].values[later] += warming
+        data.to_netcdf(folder / "planted.nc")
+        maps = fitted(folder / "planted.nc", PERIODS | QUICK)
+        inside, outside = (part & maps["biome"].notnull() for part in (box, ~box))
+        found = {"changed_climate": maps["p_value"] <= 0.05}
+        found |= {key: maps[key] for key in maps if "shift" in key}
+        show(plant=name, **{k: [share(v, inside), share(v, outside)] for k, v in found.items()})
+
+
+def koppen_map(source, folder):
+    """Against the published map, as its rules and its years are taken over one by one."""
+    given = xr.load_dataset(source.with_name("koppen_conus.nc"))["koppen"]
+    names = dict(zip(given.flag_values, given.flag_meanings.split(), strict=True))
+    land = given.notnull().to_numpy()
+    theirs = np.array([names[code] for code in given.to_numpy()[land]])
+    for first, last in ((1950, 1970), (1977, 1997), (1986, 1997)):
+        maps = fitted(source, {"data.period": f"[{first},{last}]", "model.scan": "null"})
+        ours = np.array(koppen.CLASSES)[maps["koppen"].to_numpy()[land].astype(int) - 1]
+        data = xr.open_dataset(source).sel(time=slice(str(first), str(last)))
+        normals = data.groupby("time.month").mean()
+        coldest = ((normals["tmin"] + normals["tmax"]) / 2).min("month").to_numpy()[land]
+        at_minus_3 = np.where(coldest > -3, np.char.replace(ours, "D", "C"), ours)
+        differ = at_minus_3 != theirs
+        pairs, counts = np.unique(at_minus_3[differ] + " for " + theirs[differ], return_counts=True)
+        west = np.broadcast_to(given["lon"] < -104, land.shape)[land]
+        neighbours = np.pad(given.to_numpy(), 1, constant_values=np.nan)
+        windows = np.lib.stride_tricks.sliding_window_view(neighbours, (3, 3))[land].reshape(-1, 9)
+        codes = {name: code for code, name in names.items()}
+        nearby = (windows == np.array([codes.get(n, -1) for n in at_minus_3])[:, None]).any(axis=1)
+        show(
+            period=[first, last],
+            same=round((ours == theirs).mean(), 3),
+            same_with_minus_3=round(1 - differ.mean(), 3),
+            west_and_east=[round(1 - differ[part].mean(), 3) for part in (west, ~west)],
+            or_a_neighbour=round(nearby.mean(), 3),
+            commonest={pairs[n]: int(counts[n]) for n in np.argsort(-counts)[:6]},
+        )
+
+
+if __name__ == "__main__":
+    parts = {"seeds": seeds, "dealt": dealt, "planted": planted, "koppen": koppen_map}
+    with temporary_home() as home:
+        for part in sys.argv[2:] or parts:
+            parts[part](Path(sys.argv[1], "conus_monthly_1895-1997.nc").absolute(), home)
