@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from terratrain_tasks.biomes.starts import class_means, gram_matrix, search
 
+_PASSES_TO_CATCH_UP = 100  # a start that would need more, at its present pace, is dropped
+
 
 class KMeans(nn.Module):
     """A run is one start of one k, and owns k rows of `centroids`. Sums are in float64, so that
@@ -17,6 +19,7 @@ class KMeans(nn.Module):
         """`starts` says how many runs each k may have."""
         super().__init__()
         self.ks = np.repeat(list(starts), list(starts.values()))
+        self._k_index = np.unique(self.ks, return_inverse=True)[1]
         self.firsts = np.cumsum(self.ks) - self.ks
         self.tolerance = tolerance
         self.starts = nn.Buffer(torch.zeros(self.ks.sum(), features, dtype=torch.float64))
@@ -55,7 +58,7 @@ class KMeans(nn.Module):
         points, weight, centroids = points.double(), weight.double(), self.centroids[rows]
         scores = torch.addmm(centroids.square().sum(1), points, centroids.T, alpha=-2)
         ks = self.ks[runs].tolist()
-        nearest = torch.stack([part.argmin(1) for part in scores.split(ks, 1)], 1)
+        nearest = torch.stack([part.min(1).indices for part in scores.split(ks, 1)], 1)
         nearest += torch.as_tensor(np.cumsum(ks) - ks, device=points.device)
         members = scores.zero_().scatter_(1, nearest, weight[:, None].expand_as(nearest))
         squares = torch.linalg.vector_norm(points, dim=1).square() @ weight
@@ -67,6 +70,7 @@ class KMeans(nn.Module):
             return
         sample, ks = sample.double(), self.ks[runs].tolist()
         still = max(self.tolerance, 1e-18) * sample.var(0, correction=0).mean()
+        gains = torch.zeros_like(self.inertia)
         for run, sums, mass in zip(
             runs, totals["sums"].split(ks), totals["mass"].split(ks), strict=True
         ):
@@ -75,8 +79,16 @@ class KMeans(nn.Module):
             if empty := int((mass == 0).sum()):  # these take the sample's worst-served cells
                 distance = torch.cdist(sample, means[mass > 0]).amin(1).float()
                 means[mass == 0] = sample[distance.argsort(descending=True, stable=True)[:empty]]
-            self.is_moving[run] = (means - self.centroids[self.rows(run)]).square().sum() > still
+            moves = (means - self.centroids[self.rows(run)]).square().sum(1)
+            self.is_moving[run], gains[run] = moves.sum() > still, moves @ mass / mass.sum()
             self.centroids[self.rows(run)] = means
+        behind = self.inertia - self.inertia.new_tensor(self._least()[self._k_index])
+        self.is_moving &= behind <= _PASSES_TO_CATCH_UP * gains
+
+    def _least(self) -> np.ndarray:
+        """The least inertia of each k."""
+        inertia = self.inertia.where(self.is_used, np.inf).cpu().numpy()
+        return np.minimum.reduceat(inertia, np.unique(self.ks, return_index=True)[1])
 
     def best(self, k: int) -> tuple[np.ndarray, float]:
         """The centroids with the least inertia, in the order of their means, and that inertia."""
@@ -88,8 +100,7 @@ class KMeans(nn.Module):
 
     def loss(self) -> Tensor:
         """The share of the variance that is left, averaged over k. The first run has k = 1."""
-        inertia = self.inertia.where(self.is_used, np.inf).cpu().numpy()
-        total, *left = np.minimum.reduceat(inertia, np.unique(self.ks, return_index=True)[1])
+        total, *left = self._least()
         return self.inertia.new_tensor(np.mean(left or total) / (total or 1))
 
 

@@ -84,7 +84,7 @@ def synthetic_climate(settings: SyntheticClimate) -> xr.Dataset:
         raise UserError(f"That is {gigabytes:,.0f} GB, over {_MOST_GIGABYTES}. Ask for less.")
     if not -90 <= settings.region[1] < settings.region[3] <= 90:
         raise UserError("The region must be [west,south,east,north], in degrees.")
-    years = np.array(time.year - first + (time.dayofyear + 14 * (frequency == "MS")) / 367)
+    years = np.array(time.year - first + (time.day_of_year + 14 * (frequency == "MS")) / 367)
     continent, size = _Continent(settings), max(1, _BLOCK_VALUES // (shape[0] * shape[1]))
 
     def variable(name: str) -> xr.Variable:

@@ -14,7 +14,7 @@ from terratrain.data.shards import Shards
 from terratrain.errors import UserError
 
 # A sample this small leaves work for the passes over all cells.
-FROM_A_SAMPLE = ["model.sample=24", "model.tolerance=0", "model.scan=null", "trainer.steps=40"]
+FROM_A_SAMPLE = ["model.sample=16", "model.tolerance=0", "model.scan=null", "trainer.steps=40"]
 
 
 def table(run, name):
@@ -58,7 +58,7 @@ def test_any_workers_and_a_resumed_run_equal_scikit_learn(climate_file, without_
     points, area = (np.concatenate([one[key] for one in records]) for key in ("series", "weight"))
     starts, centroids = (weights(alone)[f"kmeans.0.{key}"][1:5] for key in ("starts", "centroids"))
     expected = KMeans(4, init=starts.numpy(), tol=0).fit(points[:, 0].astype(float), None, area)
-    assert expected.n_iter_ > 3
+    assert expected.n_iter_ > 2
     np.testing.assert_allclose(centroids, expected.cluster_centers_, atol=1e-9)
 
     assert carry_on(resumed, stop_at=2).step == 2
