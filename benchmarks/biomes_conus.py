@@ -7,11 +7,13 @@ conus_monthly_1895-1997.nc and koppen_conus.nc.
 import itertools
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 from unittest.mock import patch
 
 import numpy as np
 import xarray as xr
+from numpy.lib.stride_tricks import sliding_window_view
 
 import terratrain
 from common import temporary_home
@@ -63,8 +65,8 @@ def _dealt(source, seed):
 def dealt(source, folder):
     shifted, significant = [], []
     for seed in range(20):
-        _dealt(source, seed).to_netcdf(folder / "dealt.nc")
-        maps = fitted(folder / "dealt.nc", PERIODS | QUICK)
+        _dealt(source, seed).to_netcdf(path := folder / f"dealt-{seed}.nc")
+        maps = fitted(path, PERIODS | QUICK)
         land = maps["biome"].notnull()
         shifted.append(share(maps["shift"], land))
         either = np.maximum(maps["significant_shift"], maps["significant_fixed_shift"])
@@ -89,8 +91,8 @@ def planted(source, folder):
         data["pr"].values[later] *= rain
         for temperature in ("tmin", "tmax"):
             data[temperature].values[later] += warming
-        data.to_netcdf(folder / "planted.nc")
-        maps = fitted(folder / "planted.nc", PERIODS | QUICK)
+        data.to_netcdf(path := folder / f"planted-{seed}.nc")
+        maps = fitted(path, PERIODS | QUICK)
         inside, outside = (part & maps["biome"].notnull() for part in (box, ~box))
         found = {"changed_climate": maps["p_value"] <= 0.05}
         found |= {key: maps[key] for key in maps if "shift" in key}
@@ -98,33 +100,32 @@ def planted(source, folder):
 
 
 def koppen_map(source, folder):
-    """Against the published map, as its rules and its years are taken over one by one."""
+    """Against the published map, under our rules and under others that are in use."""
     given = xr.load_dataset(source.with_name("koppen_conus.nc"))["koppen"]
-    names = dict(zip(given.flag_values, given.flag_meanings.split(), strict=True))
-    land = given.notnull().to_numpy()
-    theirs = np.array([names[code] for code in given.to_numpy()[land]])
-    for first, last in ((1950, 1970), (1977, 1997), (1986, 1997)):
+    land, names = given.notnull().to_numpy(), np.array(["", *given.flag_meanings.split()])
+    assert given.flag_values.tolist() == list(range(1, len(names)))
+    published = names[given.fillna(0).astype(int)]
+    around = sliding_window_view(np.pad(published, 1), (3, 3))[land].reshape(-1, 9)
+    theirs, west = published[land], np.broadcast_to(given["lon"] < -104, land.shape)[land]
+    for first, last in ((1950, 1970), (1977, 1997)):
+        data = xr.load_dataset(source).sel(time=slice(str(first), str(last)))
+        normals = data.groupby("time.month").mean().transpose(..., "month")
+        climate = ((normals["tmin"] + normals["tmax"]) / 2).values[land], normals["pr"].values[land]
         maps = fitted(source, {"data.period": f"[{first},{last}]", "model.scan": "null"})
-        ours = np.array(koppen.CLASSES)[maps["koppen"].to_numpy()[land].astype(int) - 1]
-        data = xr.open_dataset(source).sel(time=slice(str(first), str(last)))
-        normals = data.groupby("time.month").mean()
-        coldest = ((normals["tmin"] + normals["tmax"]) / 2).min("month").to_numpy()[land]
-        at_minus_3 = np.where(coldest > -3, np.char.replace(ours, "D", "C"), ours)
-        differ = at_minus_3 != theirs
-        pairs, counts = np.unique(at_minus_3[differ] + " for " + theirs[differ], return_counts=True)
-        west = np.broadcast_to(given["lon"] < -104, land.shape)[land]
-        neighbours = np.pad(given.to_numpy(), 1, constant_values=np.nan)
-        windows = np.lib.stride_tricks.sliding_window_view(neighbours, (3, 3))[land].reshape(-1, 9)
-        codes = {name: code for code, name in names.items()}
-        nearby = (windows == np.array([codes.get(n, -1) for n in at_minus_3])[:, None]).any(axis=1)
-        show(
-            period=[first, last],
-            same=round((ours == theirs).mean(), 3),
-            same_with_minus_3=round(1 - differ.mean(), 3),
-            west_and_east=[round(1 - differ[part].mean(), 3) for part in (west, ~west)],
-            or_a_neighbour=round(nearby.mean(), 3),
-            commonest={pairs[n]: int(counts[n]) for n in np.argsort(-counts)[:6]},
-        )
+        for rules, codes in {
+            "ours": maps["koppen"].to_numpy()[land].astype(int),
+            "D below -3": koppen.classify(*climate, cold=-3),
+            "and two thirds of the rain": koppen.classify(*climate, cold=-3, most=2 / 3),
+        }.items():
+            ours = np.array(koppen.CLASSES)[codes - 1]
+            same = ours == theirs
+            show(
+                period=[first, last],
+                rules=rules,
+                all_west_east=[round(part.mean(), 3) for part in (same, same[west], same[~west])],
+                or_a_neighbour=round((around == ours[:, None]).any(axis=1).mean(), 3),
+                commonest=Counter(ours[~same] + " for " + theirs[~same]).most_common(4),
+            )
 
 
 if __name__ == "__main__":
