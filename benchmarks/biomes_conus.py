@@ -100,7 +100,7 @@ def planted(source, folder):
 
 
 def koppen_map(source, folder):
-    """Against the published map, under our rules and under others that are in use."""
+    """Against the published map, under our rules and with the other border of C and D."""
     given = xr.load_dataset(source.with_name("koppen_conus.nc"))["koppen"]
     land, names = given.notnull().to_numpy(), np.array(["", *given.flag_meanings.split()])
     assert given.flag_values.tolist() == list(range(1, len(names)))
@@ -115,7 +115,6 @@ def koppen_map(source, folder):
         for rules, codes in {
             "ours": maps["koppen"].to_numpy()[land].astype(int),
             "D below -3": koppen.classify(*climate, cold=-3),
-            "and two thirds of the rain": koppen.classify(*climate, cold=-3, most=2 / 3),
         }.items():
             ours = np.array(koppen.CLASSES)[codes - 1]
             same = ours == theirs

@@ -140,9 +140,9 @@ class _Ensemble:
         return model, maps.assign_attrs(title=title)
 
     def plot(self) -> Figure:
-        figure = Figure(figsize=(8.5, 6), layout="constrained")
+        figure = Figure(figsize=(9, 6), layout="constrained")
         axes, places = figure.subplots(), range(len(self._runs))
-        figure.colorbar(axes.imshow(self._similarities, cmap="YlGnBu", vmax=1), shrink=0.8)
+        figure.colorbar(axes.imshow(self._similarities, cmap="YlGnBu", aspect="auto"))
         names = [f"{run.name}  {number}" for number, run in enumerate(self._runs, 1)]
         axes.set_yticks(places, names, fontsize=7, parse_math=False)
         axes.set_xticks(places, [str(place + 1) for place in places], fontsize=7)

@@ -49,7 +49,7 @@ class Canvas:
         shown = values.ravel()[self._cells]
         if not self._is_mesh:
             size = float(np.clip(20_000 / shown.size, 1, 80))
-            drawn: ScalarMappable = axes.scatter(self._x, self._y, size, shown, **style)
+            drawn: ScalarMappable = axes.scatter(self._x, self._y, size, shown.ravel(), **style)
         elif self._is_regular:
             drawn = axes.pcolorfast(_edges(self._x[0]), _edges(self._y[:, 0]), shown, **style)
         else:
@@ -74,12 +74,14 @@ class Canvas:
         """Write each class's number where it is widest."""
         shown = values.ravel()[self._cells]
         box = {"boxstyle": "round,pad=0.12", "fc": "white", "ec": "none", "alpha": 0.75}
+        centred: dict[str, Any] = {"ha": "center", "va": "center", "textcoords": "offset points"}
+        beside = (0, 0 if self._is_mesh else 9)  # a station's number would hide it
         for number in numbers:
             depth = distance_transform_cdt(np.pad(shown == number, 1))[1:-1, 1:-1]
             if depth.any():
                 deepest = np.flatnonzero(depth == depth.max())
                 x, y = (axis.flat[deepest[len(deepest) // 2]] for axis in (self._x, self._y))
-                axes.text(x, y, str(number), ha="center", va="center", fontsize=7, bbox=box)
+                axes.annotate(str(number), (x, y), beside, fontsize=7, bbox=box, **centred)
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:

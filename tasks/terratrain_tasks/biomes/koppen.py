@@ -24,19 +24,17 @@ CLASSES = (  # coded from 1
 _PLAUSIBLE_MEANS = {CELSIUS: (-80, 60), MILLIMETRES: (0.01, 2000)}
 
 
-def classify(
-    temperature: np.ndarray, rain: np.ndarray, cold: float = 0, most: float = 0.7
-) -> np.ndarray:
+def classify(temperature: np.ndarray, rain: np.ndarray, cold: float = 0) -> np.ndarray:
     """From [cell, month] in degrees Celsius and millimetres a month, January first.
 
-    Maps differ in how `cold` a winter makes class D, and in what is `most` of a year's rain.
+    Class D has a month as `cold` as this. Some maps take -3.
     """
     mean, hottest, coldest = temperature.mean(1), temperature.max(1), temperature.min(1)
     total, driest = rain.sum(1), rain.min(1)
     halves = np.roll(np.arange(12), -3).reshape(2, 6)  # from April, and from October
     warmer = temperature[:, halves].mean(2).argmax(1)
     summer, winter = (np.take_along_axis(rain, halves[half], 1) for half in (warmer, 1 - warmer))
-    seasonal = [winter.sum(1) > most * total, summer.sum(1) > most * total]
+    seasonal = [winter.sum(1) > 0.7 * total, summer.sum(1) > 0.7 * total]
     threshold = 2 * mean + np.select(seasonal, [0, 28], 14)
 
     dry_summer = (summer.min(1) < 40) & (summer.min(1) < winter.max(1) / 3)

@@ -144,6 +144,14 @@ def test_predictions_are_written_with_their_flags(run, climate_file, tmp_path):
     assert (tmp_path / "biomes.png").stat().st_size > 10_000
 
 
+def test_three_stations_are_classified_and_drawn(model, climate):
+    sites = {"lat": ("site", [4, 7, 10]), "lon": ("site", [9, 12, 15])}
+    stations = climate.isel({name: xr.Variable(*places) for name, places in sites.items()})
+    found = model.predict(stations)
+    assert found["biome"].equals(model.predict(climate, space_level=0)["biome"].sel(found.coords))
+    assert len(model.task.plot(stations, found).axes[0].collections[0].get_offsets()) == 3
+
+
 def test_input_that_does_not_suit_the_model_is_refused(model, climate):
     odd = climate.assign(pr=climate["pr"].assign_attrs(units="buckets"))
     for data, options, message in [
