@@ -135,7 +135,7 @@ def _records(source: Source, data: BiomeData, facts: Facts) -> Iterator[Record]:
 
     climate, rank = _climate(series, coarsen, facts), hashed(np.arange(count)).argsort().argsort()
     for rows in _slices(count, variables * coefficients.shape[1]):
-        arrays = {"weight": coarsen.weight[rows], "rank": rank[rows]}
+        arrays: Arrays = {"weight": coarsen.weight[rows], "rank": rank[rows]}
         arrays["series"] = np.moveaxis(coefficients[..., rows], 2, 0).copy()
         yield Record(arrays, "series", {"distinct": distinct * (rows.start == 0)})
         arrays = arrays | {"climate": climate[rows]}

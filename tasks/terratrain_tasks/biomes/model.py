@@ -36,7 +36,7 @@ class KMeans(nn.Module):
     ) -> None:
         gram = gram_matrix(sample)
         for k, count in tries.items():
-            runs = np.flatnonzero(self.ks == k)
+            runs = np.flatnonzero(self.ks == k).tolist()
             found = search(gram, weight, k, count, seed, len(runs))
             for run, labels in zip(runs, found, strict=False):
                 means = class_means(sample, labels, weight, k)
@@ -83,7 +83,7 @@ class KMeans(nn.Module):
             self.is_moving[run], gains[run] = moves.sum() > still, moves @ mass / mass.sum()
             self.centroids[self.rows(run)] = means
         behind = self.inertia - self.inertia.new_tensor(self._least()[self._k_index])
-        self.is_moving &= behind <= _PASSES_TO_CATCH_UP * gains
+        self.is_moving.logical_and_(behind <= _PASSES_TO_CATCH_UP * gains)
 
     def _least(self) -> np.ndarray:
         """The least inertia of each k."""

@@ -85,9 +85,9 @@ class Plots:
 
     def _flags(self, axes: Axes, values: np.ndarray, title: str, key: Key) -> None:
         entries = self.canvas.classes(axes, values, title, key)
-        style = {"fontsize": 8, "frameon": False, "columnspacing": 0.8, "handlelength": 1}
-        below = {"loc": "upper center", "bbox_to_anchor": (0.5, 0), "borderaxespad": 1.8}
-        axes.legend(handles=entries, ncols=10, **style, **below)
+        style: dict[str, Any] = {"fontsize": 8, "frameon": False, "ncols": 10, "handlelength": 1}
+        style |= {"columnspacing": 0.8, "borderaxespad": 1.8}
+        axes.legend(handles=entries, loc="upper center", bbox_to_anchor=(0.5, 0), **style)
 
     def _shares(self, axes: Axes, values: np.ndarray, title: str, **style: Any) -> None:
         drawn = self.canvas.field(axes, values, title, **style or {"cmap": "OrRd", "clim": (0, 1)})
@@ -145,7 +145,8 @@ class Plots:
 
     def climographs(self, biomes: list[int]) -> dict[str, Figure]:
         """Variables in the same units share a scale, and a page has two scales."""
-        units, pages = self.facts["units"], {}
+        units = self.facts["units"]
+        pages: dict[str, Figure] = {}
         scales = [[v for v, own in enumerate(units) if own == u] for u in dict.fromkeys(units)]
         for first in range(0, min(len(biomes), _MOST_CLIMOGRAPHS), _CLIMOGRAPHS_A_PAGE):
             for pair in range(0, len(scales), 2):

@@ -15,7 +15,8 @@ from terratrain_tasks.biomes.settings import BiomeSettings
 
 def gather(records: Iterable[Arrays], take: Callable[[Arrays], Arrays]) -> tuple[Arrays, Arrays]:
     """What `take` makes of the coarse cells' records, and the arrays of the grid's cells."""
-    coarse, cells = defaultdict(list), defaultdict(list)
+    coarse: dict[str, list[np.ndarray]] = defaultdict(list)
+    cells: dict[str, list[np.ndarray]] = defaultdict(list)
     for record in records:
         parts, arrays = (cells, record) if "parent" in record else (coarse, take(record))
         for name, array in arrays.items():

@@ -282,7 +282,7 @@ class Biomes(Task):
             name: prediction[name].transpose(..., *lat.dims).to_numpy().ravel()
             for name in filter(None, ["biome", beside])
         }
-        canvas = Canvas(*np.atleast_2d(lat.to_numpy(), lon.to_numpy()), ~np.isnan(maps["biome"]))
+        canvas = Canvas(np.atleast_2d(lat), np.atleast_2d(lon), ~np.isnan(maps["biome"]))
         facts = self.facts | {"synthetic": "synthetic" in prediction.attrs}
         title = prediction.attrs.get("title", f"Biomes of {prediction.attrs['period']}")
         return Plots(canvas, maps, self.legend, facts).biomes(title, beside)
