@@ -1,6 +1,6 @@
 """Biomes of the conterminous United States: seeds, false calls, planted shifts and Koppen.
 
-Usage: biomes_conus.py FOLDER [seeds] [dealt] [planted] [koppen], where FOLDER holds
+Usage: biomes_conus.py FOLDER [seeds] [script] [dealt] [planted] [koppen], where FOLDER holds
 conus_monthly_1895-1997.nc and koppen_conus.nc.
 """
 
@@ -14,14 +14,17 @@ from unittest.mock import patch
 import numpy as np
 import xarray as xr
 from numpy.lib.stride_tricks import sliding_window_view
+from sklearn.cluster import KMeans
 
 import terratrain
+from biomes_script import coefficients
 from common import temporary_home
 from terratrain.data.prepare import prepare
 from terratrain.launch.local import launch
 from terratrain.launch.spec import create_run, run_spec, settings_for
 from terratrain.task import Task
 from terratrain_tasks.biomes import koppen
+from terratrain_tasks.biomes.matching import renumbering
 from terratrain_tasks.biomes.task import Biomes
 
 PERIODS = {"data.period": "[1950,1970]", "data.compare_period": "[1977,1997]"}
@@ -53,6 +56,19 @@ def seeds(source, folder):
         show(map=name, least_agreement=min(share(a[name] == b[name], land) for a, b in pairs))
 
 
+def script(source, folder):
+    """The shifted share of the area by PyWavelets and scikit-learn, with 100 starts."""
+    data, moved = xr.load_dataset(source), {}
+    for name, k in {"pr": 3, "tmin": 4, "tmax": 4}.items():
+        labels = []
+        for years in (slice("1950", "1970"), slice("1977", "1997")):
+            points, area = coefficients(data[name].sel(time=years), 0)
+            labels.append(KMeans(k, n_init=100, random_state=0).fit_predict(points, None, area))
+        moved[name] = renumbering(*labels, area)[labels[1]] != labels[0]
+    moved["any"] = np.any(list(moved.values()), axis=0)
+    show(**{name: round(np.average(cells, weights=area), 5) for name, cells in moved.items()})
+
+
 def _dealt(source, seed):
     """The 42 years of both periods at random, under the same dates."""
     data = xr.open_dataset(source).sel(time=slice("1950", "1997")).load()
@@ -69,8 +85,7 @@ def dealt(source, folder):
         maps = fitted(path, PERIODS | QUICK)
         land = maps["biome"].notnull()
         shifted.append(share(maps["shift"], land))
-        either = np.maximum(maps["significant_shift"], maps["significant_fixed_shift"])
-        significant.append(share(either, land))
+        significant.append(share(maps["significant_change"], land))  # it holds both kinds of shift
     show(shifted=[min(shifted), max(shifted)], significant=significant)
 
 
@@ -79,6 +94,7 @@ def planted(source, folder):
     plants = {
         "plains 5 degrees warmer": ((38, 46), (-104, -94), 5, 1),
         "plains 2 degrees warmer": ((38, 46), (-104, -94), 2, 1),
+        "south-east 5 degrees warmer": ((29, 35), (-92, -82), 5, 1),
         "south-east 6 degrees cooler": ((31, 37), (-92, -82), -6, 1),
         "south-east with 30% of its rain": ((31, 37), (-92, -82), 0, 0.3),
         "west with 4 times its rain, 6 degrees warmer": ((37, 44), (-118, -108), 6, 4),
@@ -94,8 +110,7 @@ def planted(source, folder):
         data.to_netcdf(path := folder / f"planted-{seed}.nc")
         maps = fitted(path, PERIODS | QUICK)
         inside, outside = (part & maps["biome"].notnull() for part in (box, ~box))
-        found = {"changed_climate": maps["p_value"] <= 0.05}
-        found |= {key: maps[key] for key in maps if "shift" in key}
+        found = {key: maps[key] for key in maps if key.startswith("significant")}
         show(plant=name, **{k: [share(v, inside), share(v, outside)] for k, v in found.items()})
 
 
@@ -128,7 +143,7 @@ def koppen_map(source, folder):
 
 
 if __name__ == "__main__":
-    parts = {"seeds": seeds, "dealt": dealt, "planted": planted, "koppen": koppen_map}
+    parts = {one.__name__: one for one in (seeds, script, dealt, planted)} | {"koppen": koppen_map}
     with temporary_home() as home:
         for part in sys.argv[2:] or parts:
             parts[part](Path(sys.argv[1], "conus_monthly_1895-1997.nc").absolute(), home)

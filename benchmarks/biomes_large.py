@@ -46,7 +46,7 @@ def measure(*arguments):
 def memory(source, folder):
     periods = ["data.period=[1981,1984]", "data.compare_period=[1985,1988]"]
     run, cost = measure("train", "biomes", f"data.source={source}", *periods, "cluster.cpus=1")
-    shifts = {name: value for name, value in run["metrics"].items() if "shift" in name}
+    shifts = {name: value for name, value in run["metrics"].items() if name.endswith("_fraction")}
     print(json.dumps({"train": cost | shifts}), flush=True)
     _, cost = measure("predict", run["run_id"], source, "-o", folder / "biomes.tif")
     print(json.dumps({"predict": cost}), flush=True)

@@ -28,6 +28,7 @@ _OF_TWO_PERIODS = {
     "fixed_shift": "the biome under fixed centroids differs",
     "significant_fixed_shift": "the biome under fixed centroids differs by more than noise",
     "novel": "whether training knew such a climate",
+    "significant_change": "the climate differs by more than noise, whether or not the biome does",
     "p_value": "chance that dealt years change any cell's climate as much",
     "year_noise": "share of the dealings of years in which the biome differs",
     "compare_koppen": "Koppen-Geiger class in the compared period",
@@ -52,7 +53,7 @@ def dataset(
     flags: dict[str, tuple[Sequence[int], Sequence[str]]] = {
         "biome": (biomes, [wording.flag_meaning(legend, facts, biome) for biome in biomes]),
         "koppen": (range(1, len(koppen.CLASSES) + 1), koppen.CLASSES),
-        "shift": (range(2), ("no", "yes")),
+        **dict.fromkeys(("shift", "change"), (range(2), ("no", "yes"))),
         "novel": (range(len(NOVELTY)), NOVELTY),
     }
     source = cube.dataset[cube.variables[0]]

@@ -23,7 +23,12 @@ PALE, BLUE, ORANGE, RED, INK = "#e3e5e9", "#2a6fdb", "#f0b254", "#b5222e", "#222
 _MOST_IN_A_LEGEND, _CLIMOGRAPHS_A_PAGE, _MOST_CLIMOGRAPHS = 72, 48, 480
 _GAP_INCHES = 1.0
 _KOPPEN_COLOURS = {"A": "Blues_r", "B": "YlOrRd_r", "C": "YlGn", "D": "BuPu", "E": "Greys"}
-_SHIFTS = {0: (PALE, "the same"), 1: (ORANGE, "shifted, within noise"), 2: (RED, "significant")}
+_SHIFTS = {
+    -1: (BLUE, "climate changed, biome kept"),
+    0: (PALE, "the same"),
+    1: (ORANGE, "within noise"),
+    2: (RED, "significant"),
+}
 _NOVELTY = {n: (c, NOVELTY[n].replace("_", " ")) for n, c in enumerate((PALE, BLUE, RED))}
 
 
@@ -238,7 +243,9 @@ class Plots:
             names = f"{kind}shift", f"significant_{kind}shift"
             shifted, significant = (metrics[f"{name}_fraction"] for name in names)
             title = f"{shifted:.1%} shifted, and {significant:.1%} by more than noise"
-            self._flags(panels[row, 1], self.maps[names[0]] + self.maps[names[1]], title, _SHIFTS)
+            shift = self.maps[names[0]] + self.maps[names[1]]
+            shift = np.where(shift == 0, -self.maps["significant_change"], shift)
+            self._flags(panels[row, 1], shift, title, _SHIFTS)
         return figure
 
     def matching(self, correlations: dict[str, tuple[pd.DataFrame, pd.DataFrame]]) -> Figure:

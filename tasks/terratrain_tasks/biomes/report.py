@@ -103,7 +103,8 @@ class Reporter:
 
     def _shift_metrics(self, null: np.ndarray) -> dict[str, float]:
         maps = self.maps
-        metrics = {f"{name}_fraction": self._share(maps[name]) for name in maps if "shift" in name}
+        flags = (name for name in maps if name.endswith(("shift", "change")))
+        metrics = {f"{name}_fraction": self._share(maps[name]) for name in flags}
         as_large = (null >= metrics["shift_fraction"] - 1e-9).sum()
         metrics["null_shift_fraction"] = float(null.mean())
         metrics["shift_p_value"] = float(1 + as_large) / (1 + len(null))

@@ -125,6 +125,7 @@ class Survey:
             "fixed_shift": moved_fixed.any(axis=1),
             "significant_fixed_shift": (moved_fixed & is_real).any(axis=1),
             "novel": later["novel"],
+            "significant_change": (p_values <= self._alpha).any(axis=1),
             "p_value": p_values.min(axis=1),
             "year_noise": coarse["redealt"].mean(axis=1),
         }

@@ -73,7 +73,8 @@ def test_a_planted_shift_is_found_and_nothing_else(model, climate):
     row, column = np.indices(maps["biome"].shape)
     land = maps["biome"].notnull().to_numpy()
     warmed, far = land & (row < 6) & (column < 12), land & ((row > 7) | (column > 11))
-    assert (maps["p_value"].values[warmed] <= 0.05).all()
+    changed = maps["significant_change"].to_numpy()
+    assert changed[warmed].all() and not changed[far].any()
     can_move = warmed & (maps["tmin_class"] + maps["tmax_class"] < 8).values
     assert can_move.sum() > 8 and maps["significant_fixed_shift"].values[can_move].mean() >= 0.9
     assert maps["shift"].values[far].any() and not maps["significant_shift"].values[far].any()
