@@ -6,6 +6,7 @@ import numpy as np
 import rasterio
 import rioxarray  # noqa: F401  (registers the .rio accessor)
 import xarray as xr
+from rasterio.io import DatasetWriter
 from rasterio.windows import Window
 
 from terratrain.data.axes import map_dimensions
@@ -18,8 +19,10 @@ _CACHE_MEGABYTES = 128  # GDAL's default is a share of the machine's memory
 def write_geotiff(dataset: xr.Dataset, path: Path) -> None:
     y, x = map_dimensions(dataset)
     maps = dataset[[name for name in dataset if {y, x} <= set(dataset[name].dims)]]
-    maps = maps.isel({y: _order(maps[y], -1), x: _order(maps[x], 1)})
     is_in_degrees = str(maps[y].attrs.get("units", y)).lower().startswith(("degree", "lat"))
+    if is_in_degrees:  # across the date line
+        maps[x] = maps[x].copy(data=np.unwrap(maps[x].to_numpy(), period=360))
+    maps = maps.isel({y: _order(maps[y], -1), x: _order(maps[x], 1)})
     bands = {
         " ".join([str(name), *(f"{dim}={_label(band[dim])}" for dim in others)]): band
         for name, variable in maps.items()
@@ -44,15 +47,24 @@ def write_geotiff(dataset: xr.Dataset, path: Path) -> None:
         "zlevel": 1,
         "bigtiff": "if_safer",
     }
-    with rasterio.Env(GDAL_CACHEMAX=_CACHE_MEGABYTES), rasterio.open(path, "w", **profile) as file:
-        file.update_tags(**_tags(dataset))
-        for number, (name, band) in enumerate(bands.items(), 1):
-            file.set_band_description(number, name)
-            file.set_band_unit(number, band.attrs.get("units", ""))
-            file.update_tags(number, **_tags(band))
-            for row in range(0, rows, _STRIP_ROWS):
-                strip = band[row : row + _STRIP_ROWS].to_numpy().astype(np.float32)
-                file.write(strip, number, Window(0, row, columns, len(strip)))
+    # A side file would be left behind when the draft is renamed.
+    with rasterio.Env(GDAL_CACHEMAX=_CACHE_MEGABYTES, GDAL_PAM_ENABLED=False):
+        rasterio.open(path, "w", sparse_ok=True, **profile).close()
+        with rasterio.open(path, "r+") as file:
+            if profile["crs"] and not file.crs:
+                raise UserError("A GeoTIFF cannot hold this grid's projection. Write a .nc.")
+            file.update_tags(**_tags(dataset))
+            for number, (name, band) in enumerate(bands.items(), 1):
+                _write_band(file, number, name, band)
+
+
+def _write_band(file: DatasetWriter, number: int, name: str, band: xr.DataArray) -> None:
+    file.set_band_description(number, name)
+    file.set_band_unit(number, band.attrs.get("units", ""))
+    file.update_tags(number, **_tags(band))
+    for row in range(0, file.height, _STRIP_ROWS):
+        strip = band[row : row + _STRIP_ROWS].to_numpy().astype(np.float32)
+        file.write(strip, number, Window(0, row, file.width, len(strip)))
 
 
 def _order(axis: xr.DataArray, sign: int) -> slice:
@@ -62,9 +74,8 @@ def _order(axis: xr.DataArray, sign: int) -> slice:
 def _edge_and_step(axis: xr.DataArray) -> tuple[float, float]:
     centres = axis.to_numpy().astype(float)
     step = (centres[-1] - centres[0]) / max(len(centres) - 1, 1)
-    if not step or np.abs(centres - centres[0] - step * np.arange(len(centres))).max() > abs(
-        step / 10
-    ):
+    astray = np.abs(centres - centres[0] - step * np.arange(len(centres))).max()
+    if not step or astray > abs(step / 10):
         raise UserError(f"A GeoTIFF needs even steps, and {axis.name!r} has none. Write a .nc.")
     return centres[0] - step / 2, step
 
