@@ -1,7 +1,7 @@
 """The contract test that every task passes, ours and yours."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
@@ -9,6 +9,7 @@ from unittest.mock import patch
 import numpy as np
 import torch
 from safetensors.torch import load_file
+from torch.nn.utils import parameters_to_vector
 
 from terratrain.config.overrides import split
 from terratrain.config.settings import Settings
@@ -24,6 +25,7 @@ from terratrain.plugins import task_class
 from terratrain.task import Batch, Descend, Reduce, Solve, Task
 from terratrain.tracking.run import Run
 from terratrain.training.feed import to_device
+from terratrain.training.solve import solve_batch
 
 _SETTINGS = {"trainer.steps": "8", "trainer.precision": "fp32", "trainer.checkpoint_every": "1"}
 _SAMPLES = 4
@@ -38,7 +40,7 @@ def check_task(name: str, overrides: Sequence[str] = ()) -> None:
     confine_caches()
     with TemporaryDirectory() as folder, patch.dict(os.environ, TERRATRAIN_HOME=folder):
         texts = _SETTINGS | split(overrides)
-        if "data.source" not in texts and _implements(name, "synthesize"):
+        if "data.source" not in texts and implements(name, "synthesize"):
             texts["data.source"] = str(Path(folder, task_class(name).synthetic_name))
             task_class(name).synthesize(Path(texts["data.source"]), [])
         settings = settings_for(name, texts)
@@ -54,14 +56,15 @@ def check_task(name: str, overrides: Sequence[str] = ()) -> None:
             _check_same(unbroken, _train(settings, shards), 1e-3, problem)
 
         model = Model(unbroken.model_folder)
-        if settings.data.source and _implements(name, "predict"):
+        if implements(name, "predict") and (settings.data.source or implements(name, "open")):
             dataset = model.task.open(settings.data.source)
             first, second = model.predict(dataset), model.predict(dataset)
             _require(len(first) > 0, "`predict` gave no variables")
             _require(first.identical(second), "`predict` gave two answers for one input")
 
 
-def _implements(name: str, method: str) -> bool:
+def implements(name: str, method: str) -> bool:
+    """Whether a task has its own version of one of `Task`'s methods."""
     return next(cls for cls in task_class(name).__mro__ if method in vars(cls)) is not Task
 
 
@@ -81,15 +84,15 @@ def _check_samples(task: Task, shards: Shards) -> None:
     for update in (update for stage in task.stages() for update in stage.updates):
         if not isinstance(update, Reduce):
             _check_independent(update, together, apart)
+        if isinstance(update, Solve) and update.jacobian:
+            _check_jacobian(update, update.jacobian, solve_batch(together, 0))
 
 
 def _check_independent(update: Descend | Solve, together: Batch, apart: list[Batch]) -> None:
     def per_sample(batch: Batch) -> torch.Tensor:
         if isinstance(update, Descend):
             return update.loss(batch)
-        return update.residuals(
-            {k: v.double() if v.is_floating_point() else v for k, v in batch.items()}
-        )
+        return update.residuals(solve_batch(batch, 0))
 
     values = per_sample(together)
     _require(values.shape[:1] == (len(apart),), f"{update.name!r} must give one value a sample")
@@ -99,6 +102,19 @@ def _check_independent(update: Descend | Solve, together: Batch, apart: list[Bat
     except ValueError as error:  # how batch normalisation takes a single sample
         raise AssertionError(f"{problem}: {error}") from error
     _require(torch.allclose(values, alone, rtol=1e-3, atol=1e-6), problem)
+
+
+def _check_jacobian(update: Solve, jacobian: Callable[[Batch], torch.Tensor], batch: Batch) -> None:
+    """In one random mix of the rows, against autograd."""
+    parameters = [p for p in update.network.parameters() if p.requires_grad]
+    rows = update.residuals(batch).flatten()
+    mix = torch.randn(rows.shape, dtype=rows.dtype, generator=torch.Generator().manual_seed(0))
+    expected = parameters_to_vector(
+        torch.autograd.grad(mix @ rows, parameters, materialize_grads=True)
+    )
+    found = jacobian(batch).to_dense().flatten(0, 1)
+    same = found.shape == (len(rows), len(expected)) and torch.allclose(mix @ found, expected)
+    _require(same, f"The `jacobian` of {update.name!r} is not that of its residuals")
 
 
 def _train(settings: Settings, shards: Shards, stop_after: int = 0) -> Run:

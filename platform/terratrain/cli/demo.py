@@ -10,17 +10,22 @@ from terratrain.console import say
 from terratrain.environment import folder_in_home
 from terratrain.errors import RunError
 from terratrain.plugins import task_class
+from terratrain.testing import implements
 from terratrain.tracking.run import FINISHED
 
 
 def run_demo(name: str | None) -> dict[str, Any]:
     name = name or str(preset("demo", "default")["task"])
     task, folder = task_class(name), folder_in_home("demo") / name
-    source = folder / task.synthetic_name
-    say("1/4 Making synthetic data")
-    task.synthesize(source, [])
-    overrides = [f"task={name}", f"data.source={source}", "experiment=demo-synthetic"]
-    overrides += task.demo_overrides
+    overrides = [f"task={name}", "experiment=demo-synthetic", *task.demo_overrides]
+    source = None
+    if implements(name, "synthesize"):
+        source = str(folder / task.synthetic_name)
+        say("1/4 Making synthetic data")
+        task.synthesize(Path(source), [])
+        overrides.append(f"data.source={source}")
+    else:
+        say("1/4 Skipped: this task makes no synthetic data")
     say("2/4 Training")
     job = api.sweep(task.demo_sweep, overrides) if task.demo_sweep else api.train(name, overrides)
     job_id = Path(job.folder).name
@@ -30,16 +35,16 @@ def run_demo(name: str | None) -> dict[str, Any]:
     model_uri = api.register(job_id, f"{name}-synthetic-demo")["model_uri"]
     say("4/4 Predicting")
     made = predict_to_file(
-        model_uri, str(source), folder / "prediction.nc", plot=folder / "prediction.png"
+        model_uri, source, folder / "prediction.nc", plot=folder / "prediction.png"
     )
     pictures = [*map(str, Path(job.folder).glob("plots/*")), made["plot"]]
     command = f"sweep {task.demo_sweep}" if task.demo_sweep else f"train {name}"
     return {
         "sweep_id" if task.demo_sweep else "run_id": job_id,
         "summary": getattr(job, "summary", ""),
-        "data": str(source),
+        "data": source,
         "model_uri": model_uri,
         "prediction": made["output"],
         "pictures": [picture for picture in pictures if picture],
-        "on_your_data": f"{command} data.source=YOUR_FILE",
+        "on_your_data": f"{command} data.source=YOUR_FILE" if source else f"{command} KEY=VALUE",
     }

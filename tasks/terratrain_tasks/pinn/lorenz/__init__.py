@@ -1,0 +1,1 @@
+"""The Lorenz system's parameters, from observations of its states."""

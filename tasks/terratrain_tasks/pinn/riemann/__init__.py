@@ -1,0 +1,1 @@
+"""The Riemann problem of the 1-D Euler equations."""

@@ -1,0 +1,1 @@
+"""Steady flow round a square in a channel."""
