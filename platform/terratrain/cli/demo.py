@@ -41,7 +41,7 @@ def run_demo(name: str | None) -> dict[str, Any]:
     command = f"sweep {task.demo_sweep}" if task.demo_sweep else f"train {name}"
     return {
         "sweep_id" if task.demo_sweep else "run_id": job_id,
-        "summary": getattr(job, "summary", ""),
+        "summary": getattr(job, "summary", "" if source else "This task needs no data."),
         "data": source,
         "model_uri": model_uri,
         "prediction": made["output"],

@@ -64,14 +64,17 @@ class PINN(Task):
     Settings: ClassVar[type[Any]] = PINNSettings
     bounds: Bounds
     fields: Sequence[str]
-    steps = 300  # of Levenberg-Marquardt
+    steps = 150  # of Levenberg-Marquardt
     tolerance = 0.01  # the largest relative error that passes the check
 
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
         super().__init__(settings, facts)
         model = settings.model
         self.is_plain = model.form == "plain" or bool(model.network or model.options)
-        self.solution = self.build()
+        # Also where the platform only checks the settings: these networks are small, and the
+        # first sum on torch's meta device takes longer than training them.
+        with torch.device("cpu"):
+            self.solution = self.build()
 
     def build(self) -> nn.Module:
         """A float64 network from a dict of coordinates to a dict of fields."""

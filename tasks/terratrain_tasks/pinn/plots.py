@@ -1,15 +1,19 @@
 """Pictures of any equation's fields in one or two coordinates."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from terratrain.task import Arrays
 from terratrain_tasks.pinn import queries
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 BLUE, ORANGE, GREY, INK = "#2a6fdb", "#e08a1e", "#a9aeb5", "#22262b"
 

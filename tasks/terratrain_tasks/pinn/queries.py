@@ -1,19 +1,23 @@
 """The points at which a user wants the fields: a grid or a list, in a dataset or a table."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from terratrain.data.table import read_table
-from terratrain.data.write import CUBES
 from terratrain.errors import UserError
 from terratrain.task import Arrays
 from terratrain_tasks.pinn.domain import Bounds
 
+if TYPE_CHECKING:
+    import xarray as xr
+
+_DATASETS = (".nc", ".nc4", ".zarr")
 _MOST_ROWS, _MOST_POINTS = 1_000_000, 50_000_000
 _GRID_POINTS = 40_000
 _SLACK = 1e-6  # of a coordinate's size, for values that were stored as float32
@@ -30,8 +34,14 @@ def means_grid(source: Any) -> bool:
 
 def is_table(source: Any) -> bool:
     if isinstance(source, str | Path):
-        return "://" not in str(source) and Path(source).suffix.lower() not in CUBES
+        return "://" not in str(source) and Path(source).suffix.lower() not in _DATASETS
     return isinstance(source, pd.DataFrame)
+
+
+def dataset_of(variables: Any, coordinates: Any = None) -> xr.Dataset:
+    import xarray as xr  # half a second, which training on a table does without
+
+    return xr.Dataset(variables, coordinates)
 
 
 def open_dataset(source: Any) -> xr.Dataset:
@@ -40,9 +50,11 @@ def open_dataset(source: Any) -> xr.Dataset:
     return open_source(source)
 
 
-def grid(bounds: Bounds) -> xr.Dataset:
-    count = min(round(_GRID_POINTS ** (1 / len(bounds))), 1000) + 1
-    return xr.Dataset(coords={name: np.linspace(*ends, count) for name, ends in bounds.items()})
+def grid(bounds: Bounds, counts: Sequence[int] = ()) -> xr.Dataset:
+    """With so many intervals along each coordinate."""
+    counts = counts or [min(round(_GRID_POINTS ** (1 / len(bounds))), 1000)] * len(bounds)
+    pairs = zip(bounds.items(), counts, strict=True)
+    return dataset_of({}, {name: np.linspace(*ends, count + 1) for (name, ends), count in pairs})
 
 
 def open_points(source: Any, names: Sequence[str]) -> xr.Dataset:
@@ -50,7 +62,7 @@ def open_points(source: Any, names: Sequence[str]) -> xr.Dataset:
         return open_dataset(source)
     table = read_table(source, {name: spellings(name) for name in names}, _MOST_ROWS)
     numbers = table.numbers([name for name in names if name in table])
-    return xr.Dataset(coords={name: ("point", numbers[name].to_numpy()) for name in numbers})
+    return dataset_of({}, {name: ("point", numbers[name].to_numpy()) for name in numbers})
 
 
 def variable(dataset: xr.Dataset, name: str) -> xr.DataArray | None:
@@ -88,13 +100,14 @@ def coordinates(dataset: xr.Dataset, limits: Bounds) -> dict[str, xr.DataArray]:
     if np.prod(list(sizes.values()), dtype=float) > _MOST_POINTS:
         raise UserError(f"The input has over {_MOST_POINTS:,} points. Predict it in parts.")
     given = {values.name: values.variable for values in found}
-    spread = xr.broadcast(*found)
-    return {
-        name: one.assign_coords(given).astype(float)
-        for name, one in zip(limits, spread, strict=True)
+    spread = {
+        n: v.variable.set_dims(sizes).astype(float) for n, v in zip(limits, found, strict=True)
     }
+    labels = {name: label.variable for values in found for name, label in values.coords.items()}
+    whole = dataset_of(dict(enumerate(spread.values())), labels | given)
+    return {name: whole[place] for place, name in enumerate(spread)}
 
 
 def labelled(fields: Arrays, where: dict[str, xr.DataArray]) -> xr.Dataset:
     like = next(iter(where.values()))
-    return xr.Dataset({name: (like.dims, values) for name, values in fields.items()}, like.coords)
+    return dataset_of({name: (like.dims, values) for name, values in fields.items()}, like.coords)

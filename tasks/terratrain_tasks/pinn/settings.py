@@ -12,8 +12,8 @@ class PINNModel(ModelSettings):
 
     form: Literal["tailored", "plain"] = "tailored"  # plain: one MLP from coordinates to fields
     method: Literal["levenberg-marquardt", "lbfgs", "adam"] = "levenberg-marquardt"
-    width: Annotated[int, Field(gt=0, le=4096)] | None = None
-    layers: Annotated[int, Field(gt=0, le=64)] | None = None  # hidden ones, of an MLP
+    width: Annotated[int, Field(gt=0, le=1024)] | None = None
+    layers: Annotated[int, Field(gt=0, le=32)] | None = None  # hidden ones, of an MLP
     activation: Literal["tanh", "sine"] = "tanh"
     points: Annotated[int, Field(ge=8, le=10_000_000)] | None = None  # for collocation
 

@@ -66,9 +66,9 @@ class RadialOrbit(nn.Module):
         self.span = duration / self.spacing + _CROWD * math.log1p(duration / self.spacing / 4)
         if self.span > _MOST_NEURONS:
             raise UserError(
-                f"At this size of the states, the series may last {_MOST_NEURONS * self.spacing:.3g} "
-                f"and it lasts {duration:g}. Check that t, x, y and z are in the equations' own "
-                "units, or choose a part with data.period=[first,last]."
+                f"The series lasts {duration:g}, and with states of this size the limit is "
+                f"{_MOST_NEURONS * self.spacing:.3g}. Check that t, x, y and z are in the "
+                "equations' own units, or choose a part with data.period=[first,last]."
             )
         neurons = math.ceil(self.span) + 2 * _REACH + 1
         self.weights = nn.Parameter(0.01 * torch.randn(neurons, 3, dtype=torch.float64))
@@ -106,7 +106,7 @@ class RadialOrbit(nn.Module):
     def times(self, count: int | None) -> np.ndarray:
         """As closely spaced as the neurons, and more so at both ends."""
         fine = np.linspace(self.scales.first, self.scales.last, 20 * math.ceil(self.span))
-        places = self.place(torch.tensor(fine, device="cpu")).numpy()
+        places = self.place(torch.from_numpy(fine)).numpy()
         ends = np.array([0.06, 0.15, 0.3, 0.7])
         wanted = np.r_[
             np.linspace(0, self.span, count or round(1.5 * self.span)), ends, self.span - ends

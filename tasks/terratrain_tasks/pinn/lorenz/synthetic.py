@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from terratrain.data.write import check_output
+from terratrain.errors import UserError
 from terratrain.files import atomic
 from terratrain_tasks.pinn.lorenz.equations import tendencies
 from terratrain_tasks.pinn.lorenz.settings import STATES, SyntheticOrbit
@@ -36,7 +36,8 @@ def observe(orbit: SyntheticOrbit) -> pd.DataFrame:
 
 
 def write_synthetic(path: Path, orbit: SyntheticOrbit) -> None:
-    check_output(path, (".csv",))
+    if path.suffix.lower() != ".csv":
+        raise UserError(f"The observations are a table. End the name of {path} in .csv.")
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as draft:
         observe(orbit).to_csv(draft, index=False)

@@ -9,13 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-import xarray as xr
 from torch import Tensor, nn
 
 from terratrain.config.overrides import parse, split, validate
 from terratrain.errors import UserError
 from terratrain.task import Arrays, Batch, Plan, Report
-from terratrain_tasks.pinn import queries
 from terratrain_tasks.pinn.core import PINN, Condition, Point, d
 from terratrain_tasks.pinn.derivatives import Solution, own_gradients
 from terratrain_tasks.pinn.domain import Bounds
@@ -29,9 +27,10 @@ from terratrain_tasks.pinn.lorenz.settings import (
     LorenzSettings,
     SyntheticOrbit,
 )
+from terratrain_tasks.pinn.lorenz.synthetic import write_synthetic
 
 if TYPE_CHECKING:
-    pass
+    import xarray as xr
 
 _JOINING_STEPS, _GROWING_STEPS, _HOLDING_STEPS = 6, 24, 8
 _FIRST_WEIGHT, _LAST_WEIGHT = 0.1, 300  # of the equations' residuals
@@ -58,8 +57,8 @@ class Lorenz(PINN):
     def describe(self) -> str:
         facts = self.facts
         return (
-            f"{sum(facts['counts']):,} {'synthetic ' * facts['synthetic']}values at {facts['times']:,} "
-            f"times, from t = {facts['first']:g} to {facts['last']:g}."
+            f"{sum(facts['counts']):,} {'synthetic ' * facts['synthetic']}values at "
+            f"{facts['times']:,} times, from t = {facts['first']:g} to {facts['last']:g}."
         )
 
     # Data
@@ -148,9 +147,6 @@ class Lorenz(PINN):
         fields = self.solution({"t": next(self.parameters()).new_tensor([self.scales.first])})
         return np.array([fields[name].item() for name in PARAMETERS])
 
-    def open(self, source: Any) -> xr.Dataset:
-        return self.grid() if queries.means_grid(source) else observed.open_observations(source)
-
     def limits(self) -> Bounds:
         return {"t": (-math.inf, math.inf)}
 
@@ -174,8 +170,7 @@ class Lorenz(PINN):
 
     def test_records(self, data: LorenzData) -> Iterable[Arrays]:
         """A source's observations within the times that the model knows."""
-        dataset = observed.open_observations(data.source)
-        record = observed.observations(dataset, self.bounds["t"])
+        record = observed.observations(observed.read_series(data.source), self.bounds["t"])
         return [record | {"condition": np.zeros_like(record["t"])}]
 
     def evaluate(self, records: Iterable[Arrays]) -> Report:
@@ -196,6 +191,4 @@ class Lorenz(PINN):
 
     @classmethod
     def synthesize(cls, path: Path, overrides: Sequence[str]) -> None:
-        from terratrain_tasks.pinn.lorenz.synthetic import write_synthetic
-
         write_synthetic(path, validate(SyntheticOrbit, parse(SyntheticOrbit, split(overrides))))

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-import xarray as xr
 from torch import Tensor, nn
 
 from terratrain.task import Arrays, Report
+from terratrain_tasks.pinn import queries
 from terratrain_tasks.pinn.check import errors_of, timed, verdict
 from terratrain_tasks.pinn.core import PINN, Condition, Point, d
 from terratrain_tasks.pinn.derivatives import Fields
 from terratrain_tasks.pinn.domain import Bounds, clustered, joined
 from terratrain_tasks.pinn.riemann.model import PlainGas, Waves
 from terratrain_tasks.pinn.riemann.settings import FIELDS, JUMP, RiemannSettings
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _SCORED_POINTS = 2000
 
@@ -124,8 +127,7 @@ class Riemann(PINN):
         return self.bounds if self.is_plain else {"t": (0, math.inf), "x": (-math.inf, math.inf)}
 
     def grid(self) -> xr.Dataset:
-        times = np.linspace(0, self.problem.time, 101)
-        return xr.Dataset(coords={"t": times, "x": np.linspace(0, 1, 501)})
+        return queries.grid(self.bounds, (100, 500))
 
     def evaluate(self, records: Iterable[Arrays]) -> Report:
         from terratrain_tasks.pinn.riemann import plots

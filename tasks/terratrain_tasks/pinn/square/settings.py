@@ -54,10 +54,8 @@ class SquareProblem:
                 f"The channel is over {_TALLEST} times as high as it is long. "
                 "Write it as problem.channel=[length,height]."
             )
-        if self.size < _LEAST_SIZE * max(self.channel):
-            raise UserError(
-                f"The square is too small. Raise problem.size to {_LEAST_SIZE * max(self.channel):g} or more."
-            )
+        if self.size < (least := _LEAST_SIZE * max(self.channel)):
+            raise UserError(f"The square is too small. Raise problem.size to {least:g} or more.")
 
 
 @dataclass

@@ -7,10 +7,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import xarray as xr
 from torch import Tensor, nn
 
 from terratrain.task import Arrays, Report
+from terratrain_tasks.pinn import queries
 from terratrain_tasks.pinn.check import relative_error, timed, verdict
 from terratrain_tasks.pinn.core import PINN, Condition, Point, d
 from terratrain_tasks.pinn.derivatives import Fields
@@ -20,7 +20,7 @@ from terratrain_tasks.pinn.square.model import Stream
 from terratrain_tasks.pinn.square.settings import SquareSettings
 
 if TYPE_CHECKING:
-    pass
+    import xarray as xr
 
 _CORNER_RADIUS = 0.1  # in sides: the speed is infinite at a corner, so scores leave this out
 _HIGHEST_MACH = 0.3  # at which a gas still counts as incompressible
@@ -121,12 +121,7 @@ class Square(PINN):
     def grid(self) -> xr.Dataset:
         length, height = self.problem.channel
         rows = min(max(round(120 * math.sqrt(height / length / 0.3)), 20), 400)
-        return xr.Dataset(
-            coords={
-                "y": np.linspace(0, height, rows + 1),
-                "x": np.linspace(0, length, 48_000 // rows + 1),
-            }
-        )
+        return queries.grid(self.bounds, (rows, 48_000 // rows))
 
     def evaluate(self, records: Iterable[Arrays]) -> Report:
         from terratrain_tasks.pinn.square import plots
