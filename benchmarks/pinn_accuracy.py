@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import temporary_home
 
+from common import temporary_home
 from terratrain.config.overrides import split
 from terratrain.data.prepare import prepare
 from terratrain.launch.local import launch
@@ -97,7 +97,10 @@ def random_orbits(count, seed, times, **settings):
 def orbits():
     show_orbits("random, 61 times", random_orbits(20, 11, 61))
     show_orbits("random, 25 times", random_orbits(20, 12, 25))
-    show_orbits("random, 40 irregular times, 30% missing", random_orbits(20, 13, 40, irregular=True, missing=0.3))
+    show_orbits(
+        "random, 40 irregular times, 30% missing",
+        random_orbits(20, 13, 40, irregular=True, missing=0.3),
+    )
     show_orbits("random, x alone", random_orbits(10, 14, 101), "yz")
     show_orbits("random, y alone", random_orbits(10, 15, 101), "xz")
 
@@ -139,7 +142,9 @@ def riemann():
         runs = [solve(seed, *problem) for seed in SEEDS]
         show(name, runs, error=errors, finite_volumes=[f"classical_{key}" for key in errors])
     runs = [solve(seed, *problem) for seed, problem in enumerate(random_states(40))]
-    errors = [max(v for k, v in run.metrics.items() if k.startswith((*FIELDS, "waves"))) for run in runs]
+    errors = [
+        max(v for k, v in run.metrics.items() if k.startswith((*FIELDS, "waves"))) for run in runs
+    ]
     show("random states", runs, error=errors)
 
 
@@ -157,13 +162,17 @@ def square():
 
 def workers():
     for task in ("lorenz", "riemann", "square"):
-        one, two = (Model(train(task, f"trainer.workers={n}").model_folder).predict(None) for n in (1, 2))
+        one, two = (
+            Model(train(task, f"trainer.workers={n}").model_folder).predict(None) for n in (1, 2)
+        )
         gaps = [float(np.sqrt(((one[k] - two[k]) ** 2).sum() / (one[k] ** 2).sum())) for k in one]
         print(f"{task}: two workers differ from one by {max(gaps):.1e}, relative L2", flush=True)
 
 
 if __name__ == "__main__":
     with temporary_home() as FOLDER:
-        parts = {part.__name__: part for part in (lorenz, orbits, coverage, riemann, square, workers)}
+        parts = {
+            part.__name__: part for part in (lorenz, orbits, coverage, riemann, square, workers)
+        }
         for name in sys.argv[1:] or parts:
             parts[name]()

@@ -16,8 +16,8 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import temporary_home
 
+from common import temporary_home
 from terratrain_tasks.pinn.lorenz.integrator import flow
 from terratrain_tasks.pinn.lorenz.settings import PARAMETERS
 
@@ -32,7 +32,9 @@ def measured(*command, **environment):
 
     started, used = time.perf_counter(), cpu()
     environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
-    done = subprocess.run([sys.executable, *command], env=environment, capture_output=True, check=True)
+    done = subprocess.run(
+        [sys.executable, *command], env=environment, capture_output=True, check=True
+    )
     return json.loads(done.stdout.splitlines()[-1]), time.perf_counter() - started, cpu() - used
 
 

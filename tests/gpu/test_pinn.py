@@ -9,7 +9,11 @@ from helpers import losses, trained
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")]
 
-ERRORS = {"lorenz": "parameter_difference", "riemann": "density_l2", "square": "pressure_coefficient_l2"}
+ERRORS = {
+    "lorenz": "parameter_difference",
+    "riemann": "density_l2",
+    "square": "pressure_coefficient_l2",
+}
 
 
 @pytest.mark.parametrize("task", ERRORS)

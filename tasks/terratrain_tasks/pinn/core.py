@@ -21,7 +21,7 @@ from terratrain.errors import UserError
 from terratrain.task import Arrays, Batch, Descend, Plan, Record, Report, Solve, Stage, Task
 from terratrain_tasks.pinn import queries
 from terratrain_tasks.pinn.check import errors_of, timed, verdict
-from terratrain_tasks.pinn.derivatives import Fields, Solution, d, weight_jacobian
+from terratrain_tasks.pinn.derivatives import Fields, Solution, d, variables, weight_jacobian
 from terratrain_tasks.pinn.domain import Bounds, joined, scatter
 from terratrain_tasks.pinn.model import Plain
 from terratrain_tasks.pinn.settings import PINNSettings
@@ -156,7 +156,7 @@ class PINN(Task):
         return whole
 
     def _rows(self, condition: Condition, batch: Batch, solution: Solution) -> Tensor:
-        points = {name: batch[name].requires_grad_() for name in condition.points}
+        points = variables({name: batch[name] for name in condition.points})
         rows = condition.residual(Point(**batch | points | solution(points)))
         return torch.stack([rows] if isinstance(rows, Tensor) else list(rows), 1)
 
@@ -166,7 +166,8 @@ class PINN(Task):
     def stages(self) -> list[Stage]:
         method = self.settings.model.method
         if method == "adam":
-            return [Stage([Descend(self.solution, self.loss, weight_decay=0)], 5000, 256)]
+            loss = torch.compiler.disable(self.loss)  # compiled code has no second derivatives
+            return [Stage([Descend(self.solution, loss, weight_decay=0)], 5000, 256)]
         if method == "levenberg-marquardt":
             self.check_solvable()
         steps = 10 * self.steps if method == "lbfgs" else self.steps
@@ -194,8 +195,7 @@ class PINN(Task):
         columns = like.new_tensor(np.stack([values.ravel() for values in coordinates.values()]))
         parts = []
         for some in columns.split(_AT_ONCE, dim=1):
-            points = {k: v.clone().requires_grad_() for k, v in zip(coordinates, some, strict=True)}
-            fields = self.fields_at(points)
+            fields = self.fields_at(variables(dict(zip(coordinates, some, strict=True))))
             parts.append({name: fields[name].detach().cpu().numpy() for name in self.fields})
         return {name: values.reshape(shape) for name, values in joined(*parts).items()}
 

@@ -21,6 +21,11 @@ def d(value: Tensor, *coordinates: Tensor) -> Tensor:
     return value
 
 
+def variables(coordinates: Fields) -> Fields:
+    """Copies along which `d` works. They are not leaves, which torch's FLOP counter refuses."""
+    return {name: values.detach().requires_grad_().clone() for name, values in coordinates.items()}
+
+
 def weight_jacobian(
     network: nn.Module, rows_of: Callable[[Solution], Tensor], count: int
 ) -> Tensor:
@@ -50,6 +55,5 @@ def own_gradients(rows: Tensor, *weights: Tensor) -> Tensor:
         torch.autograd.grad(column.sum(), weights, retain_graph=True, materialize_grads=True)
         for column in rows.T
     )
-    return torch.stack(
-        [torch.cat([g.reshape(len(g), -1) for g in parts], 1) for parts in columns], 1
-    )
+    flat = ([part[..., None].flatten(1) for part in parts] for parts in columns)
+    return torch.stack([torch.cat(parts, 1) for parts in flat], 1)

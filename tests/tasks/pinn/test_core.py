@@ -59,12 +59,19 @@ def test_a_network_of_ones_own_and_lbfgs(tmp_path):
         "        super().__init__(nn.Linear(inputs, 5), nn.SiLU(), nn.Linear(5, outputs))\n"
     )
     for method in ("levenberg-marquardt", "lbfgs"):
-        run = trained("riemann", "model.network=mine.py", f"model.method={method}", "trainer.steps=6")
+        run = trained(
+            "riemann", "model.network=mine.py", f"model.method={method}", "trainer.steps=6"
+        )
         assert run.spec["parameters"] == 33 and losses(run)[-1] < losses(run)[0] / 2
 
 
 def test_no_reference_is_even_imported_until_training_is_over(monkeypatch):
-    references = "lorenz.shooting", "riemann.exact", "riemann.finite_volume", "square.potential_flow"
+    references = (
+        "lorenz.shooting",
+        "riemann.exact",
+        "riemann.finite_volume",
+        "square.potential_flow",
+    )
     for module in references:
         monkeypatch.setitem(sys.modules, f"terratrain_tasks.pinn.{module}", None)
     monkeypatch.setattr("terratrain.training.fit._score", lambda *arguments: None)
@@ -73,14 +80,20 @@ def test_no_reference_is_even_imported_until_training_is_over(monkeypatch):
 
 def test_burgers_is_solved_from_its_residual_and_conditions(burgers, monkeypatch):
     monkeypatch.setattr("terratrain_burgers.VISCOSITY", 0.05)  # a softer front takes fewer steps
-    run = trained("burgers", "model.width=8", "model.layers=2", "model.points=400", "trainer.steps=50")
+    run = trained(
+        "burgers", "model.width=8", "model.layers=2", "model.points=400", "trainer.steps=50"
+    )
     assert run.metrics["u_l2"] < 0.01 and not run.failure
     assert terratrain.load(run.model_uri).predict("grid")["u"].dims == ("t", "x")
 
 
 @pytest.mark.slow
 def test_two_workers_give_the_answer_of_one():
-    cases = [("lorenz", "data.synthetic.noise=0.02", "trainer.steps=35"), ("riemann", "trainer.steps=15"), ("square", "trainer.steps=15")]
+    cases = [
+        ("lorenz", "data.synthetic.noise=0.02", "trainer.steps=35"),
+        ("riemann", "trainer.steps=15"),
+        ("square", "trainer.steps=15"),
+    ]
     runs = [new_run(*case) for case in cases]
     fit_together(runs, 2)
     for run, case in zip(runs, cases, strict=True):

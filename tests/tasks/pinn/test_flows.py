@@ -54,7 +54,9 @@ def test_every_pattern_of_waves(left, right, gamma):
 
 
 def test_points_may_come_as_a_list_a_table_or_served_bytes(fans, tmp_path):
-    points = xr.Dataset({"X": ("site", [0.3, 0.6]), "time": ("site", [0.1, 0.05])}, {"site": ["a", "b"]})
+    points = xr.Dataset(
+        {"X": ("site", [0.3, 0.6]), "time": ("site", [0.1, 0.05])}, {"site": ["a", "b"]}
+    )
     expected = fans.predict(points)
     assert expected["site"].values.tolist() == ["a", "b"]
     (tmp_path / "points.csv").write_text("x;t\n0,3;0,1\n0,6;0,05\n")
@@ -62,7 +64,9 @@ def test_points_may_come_as_a_list_a_table_or_served_bytes(fans, tmp_path):
     assert fans.evaluate(points).metrics["density_l2"] < 1e-5
     served = TerratrainModel()
     served.model = fans
-    answer = xr.load_dataset(served.predict(None, bytes(points.to_netcdf(engine="netcdf4"))), engine="netcdf4")
+    answer = xr.load_dataset(
+        served.predict(None, bytes(points.to_netcdf(engine="netcdf4"))), engine="netcdf4"
+    )
     np.testing.assert_array_equal(answer["density"], expected["density"])
     rows = served.predict(None, points.to_dataframe().rename(columns={"time": "t"}))
     np.testing.assert_array_equal(rows["density"], expected["density"])

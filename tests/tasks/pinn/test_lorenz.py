@@ -52,7 +52,9 @@ def test_clean_chaos_gives_its_parameters_and_its_orbit():
 
 
 def test_noisy_irregular_and_missing_observations_give_intervals():
-    run = fitted(table(rho=28, noise=0.02, irregular=True, missing=0.3).sample(frac=1, random_state=0))
+    run = fitted(
+        table(rho=28, noise=0.02, irregular=True, missing=0.3).sample(frac=1, random_state=0)
+    )
     assert estimates(run) == pytest.approx(CHAOTIC, rel=0.03)
     assert (estimates(run, "_low") < CHAOTIC).all() and (estimates(run, "_high") > CHAOTIC).all()
     assert (estimates(run, "_high") < 1.05 * estimates(run)).all() and not run.failure
@@ -67,13 +69,17 @@ def test_x_alone_is_enough():
 
 def test_observations_of_something_else_fail_the_check():
     t = np.linspace(0, 2, 60)
-    waves = pd.DataFrame({"t": t, "x": np.sin(5 * t), "y": 5 * np.cos(9 * t), "z": 9 + np.sin(7 * t)})
+    waves = pd.DataFrame(
+        {"t": t, "x": np.sin(5 * t), "y": 5 * np.cos(9 * t), "z": 9 + np.sin(7 * t)}
+    )
     assert fitted(waves, "trainer.steps=40").failure
 
 
 def test_a_faint_motion_under_noise_fails_the_check():
     rest = np.sqrt(8 / 3 * 14)
-    run = fitted(table(start=(rest + 1e-3, rest, 14), duration=0.2, count=6, noise=0.25), "trainer.steps=40")
+    run = fitted(
+        table(start=(rest + 1e-3, rest, 14), duration=0.2, count=6, noise=0.25), "trainer.steps=40"
+    )
     assert run.failure
 
 
@@ -90,7 +96,9 @@ def test_generated_data_is_labelled_and_the_same_from_a_file(tmp_path):
         lambda rows: rows.to_csv(index=False, sep=";", decimal=","),
         lambda rows: rows.to_csv(index=False, sep="\t", na_rep="NaN"),
         lambda rows: rows[::-1].to_csv(na_rep="#N/A"),
-        lambda rows: "Run 7\n\n" + rows.set_axis(["Time", "X", "Y", "Z"], axis=1).to_csv(index=False),
+        lambda rows: (
+            "Run 7\n\n" + rows.set_axis(["Time", "X", "Y", "Z"], axis=1).to_csv(index=False)
+        ),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, save):

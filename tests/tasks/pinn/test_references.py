@@ -82,11 +82,14 @@ def test_the_exact_solver_gives_known_plateaus(problem, pressure, velocity, dens
 
 def test_the_exact_solver_gives_a_known_state_inside_a_fan():
     found = Exact(FANS)(np.array([1.5]), np.ones(1))
-    assert np.ravel(list(found.values())) == pytest.approx([0.0848867, 0.5430571, 0.01266], abs=1e-7)
+    assert np.ravel(list(found.values())) == pytest.approx(
+        [0.0848867, 0.5430571, 0.01266], abs=1e-7
+    )
 
 
 @pytest.mark.parametrize(
-    ("problem", "known"), [(FANS, (1.34e-2, 4.55e-3)), (SOD, (7.73e-3, 2.38e-3)), (LAX, (2.69e-2, 9.23e-3))]
+    ("problem", "known"),
+    [(FANS, (1.34e-2, 4.55e-3)), (SOD, (7.73e-3, 2.38e-3)), (LAX, (2.69e-2, 9.23e-3))],
 )
 def test_finite_volumes_have_their_known_errors(problem, known):
     for cells, error in zip((100, 400), known, strict=True):
@@ -100,7 +103,9 @@ def test_finite_volumes_are_of_second_order_on_a_smooth_front():
     def front(cells, middle):
         return np.stack([2 + np.tanh((centres(cells) - middle) / 0.06), *np.ones((2, cells))])
 
-    errors = [np.abs(advance(front(n, 0.45), 0.1, 1.4) - front(n, 0.55)).mean() for n in (200, 400, 800)]
+    errors = [
+        np.abs(advance(front(n, 0.45), 0.1, 1.4) - front(n, 0.55)).mean() for n in (200, 400, 800)
+    ]
     assert orders(errors) == pytest.approx(2, abs=0.1)
 
 
