@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor, nn
 
 from terratrain.errors import UserError
@@ -27,7 +28,6 @@ from terratrain_tasks.pinn.model import Plain
 from terratrain_tasks.pinn.settings import PINNSettings
 
 if TYPE_CHECKING:
-    import xarray as xr
     from matplotlib.figure import Figure
 
 __all__ = ["PINN", "Condition", "Point", "d"]
@@ -222,9 +222,8 @@ class PINN(Task):
     def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure | None:
         from terratrain_tasks.pinn import plots
 
-        return plots.prediction(
-            prediction, list(self.bounds), self.describe() or type(self).__name__
-        )
+        title = self.describe() or type(self).__name__
+        return plots.prediction(prediction, list(self.bounds), title)
 
     def test_records(self, data: Any) -> Iterable[Arrays]:
         where = queries.coordinates(self.open(data.source), self.limits())
@@ -247,6 +246,5 @@ class PINN(Task):
             report.figures["check"] = plots.side_by_side(
                 where, found, expected, type(self).__name__
             )
-        return verdict(
-            report, {k: v for k, v in errors.items() if k.endswith("l2")}, self.tolerance
-        )
+        judged = {name: error for name, error in errors.items() if name.endswith("l2")}
+        return verdict(report, judged, self.tolerance)

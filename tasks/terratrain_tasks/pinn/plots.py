@@ -1,19 +1,15 @@
 """Pictures of any equation's fields in one or two coordinates."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from terratrain.task import Arrays
 from terratrain_tasks.pinn import queries
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 BLUE, ORANGE, GREY, INK = "#2a6fdb", "#e08a1e", "#a9aeb5", "#22262b"
 
@@ -61,11 +57,8 @@ def draw(axis: Axes, where: Arrays, values: np.ndarray, title: str, **style: Any
 def _most_of(values: np.ndarray) -> dict[str, float]:
     """A colour range that a singular corner does not rule."""
     finite = values[np.isfinite(values)]
-    return (
-        dict(zip(("vmin", "vmax"), np.percentile(finite, (0.1, 99.9)), strict=True))
-        if finite.size
-        else {}
-    )
+    low, high = np.percentile(finite, (0.1, 99.9)) if finite.size else (0, 1)
+    return {"vmin": low, "vmax": high}
 
 
 def side_by_side(where: Arrays, found: Arrays, expected: Arrays, title: str) -> Figure:

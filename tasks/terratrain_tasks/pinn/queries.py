@@ -1,21 +1,18 @@
 """The points at which a user wants the fields: a grid or a list, in a dataset or a table."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
+from terratrain.data.source import open_source
 from terratrain.data.table import read_table
 from terratrain.errors import UserError
 from terratrain.task import Arrays
 from terratrain_tasks.pinn.domain import Bounds
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _DATASETS = (".nc", ".nc4", ".zarr")
 _MOST_ROWS, _MOST_POINTS = 1_000_000, 50_000_000
@@ -38,31 +35,19 @@ def is_table(source: Any) -> bool:
     return isinstance(source, pd.DataFrame)
 
 
-def dataset_of(variables: Any, coordinates: Any = None) -> xr.Dataset:
-    import xarray as xr  # half a second, which training on a table does without
-
-    return xr.Dataset(variables, coordinates)
-
-
-def open_dataset(source: Any) -> xr.Dataset:
-    from terratrain.data.source import open_source
-
-    return open_source(source)
-
-
 def grid(bounds: Bounds, counts: Sequence[int] = ()) -> xr.Dataset:
     """With so many intervals along each coordinate."""
     counts = counts or [min(round(_GRID_POINTS ** (1 / len(bounds))), 1000)] * len(bounds)
     pairs = zip(bounds.items(), counts, strict=True)
-    return dataset_of({}, {name: np.linspace(*ends, count + 1) for (name, ends), count in pairs})
+    return xr.Dataset({}, {name: np.linspace(*ends, count + 1) for (name, ends), count in pairs})
 
 
 def open_points(source: Any, names: Sequence[str]) -> xr.Dataset:
     if not is_table(source):
-        return open_dataset(source)
+        return open_source(source)
     table = read_table(source, {name: spellings(name) for name in names}, _MOST_ROWS)
     numbers = table.numbers([name for name in names if name in table])
-    return dataset_of({}, {name: ("point", numbers[name].to_numpy()) for name in numbers})
+    return xr.Dataset({}, {name: ("point", numbers[name].to_numpy()) for name in numbers})
 
 
 def variable(dataset: xr.Dataset, name: str) -> xr.DataArray | None:
@@ -104,10 +89,10 @@ def coordinates(dataset: xr.Dataset, limits: Bounds) -> dict[str, xr.DataArray]:
         n: v.variable.set_dims(sizes).astype(float) for n, v in zip(limits, found, strict=True)
     }
     labels = {name: label.variable for values in found for name, label in values.coords.items()}
-    whole = dataset_of(dict(enumerate(spread.values())), labels | given)
+    whole = xr.Dataset(dict(enumerate(spread.values())), labels | given)
     return {name: whole[place] for place, name in enumerate(spread)}
 
 
 def labelled(fields: Arrays, where: dict[str, xr.DataArray]) -> xr.Dataset:
     like = next(iter(where.values()))
-    return dataset_of({name: (like.dims, values) for name, values in fields.items()}, like.coords)
+    return xr.Dataset({name: (like.dims, values) for name, values in fields.items()}, like.coords)

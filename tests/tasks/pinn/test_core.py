@@ -109,8 +109,7 @@ def test_contract(name):
 
 @pytest.mark.slow
 def test_a_failed_run_says_so_and_is_registered_only_by_force(capfd, monkeypatch):
-    with forwarder.standing_by():
-        run = terratrain.train("riemann", ["trainer.steps=1"])
+    run = terratrain.train("riemann", ["trainer.steps=1"])
     assert run.status == "FINISHED" and "density_l2 is" in run.failure
     assert "WARNING: the model failed its check" in capfd.readouterr().err
     assert terratrain.sync() == 0

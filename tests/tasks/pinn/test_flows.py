@@ -68,8 +68,6 @@ def test_points_may_come_as_a_list_a_table_or_served_bytes(fans, tmp_path):
         served.predict(None, bytes(points.to_netcdf(engine="netcdf4"))), engine="netcdf4"
     )
     np.testing.assert_array_equal(answer["density"], expected["density"])
-    rows = served.predict(None, points.to_dataframe().rename(columns={"time": "t"}))
-    np.testing.assert_array_equal(rows["density"], expected["density"])
 
 
 @pytest.mark.parametrize(

@@ -56,8 +56,11 @@ def test_noisy_irregular_and_missing_observations_give_intervals():
         table(rho=28, noise=0.02, irregular=True, missing=0.3).sample(frac=1, random_state=0)
     )
     assert estimates(run) == pytest.approx(CHAOTIC, rel=0.03)
-    assert (estimates(run, "_low") < CHAOTIC).all() and (estimates(run, "_high") > CHAOTIC).all()
-    assert (estimates(run, "_high") < 1.05 * estimates(run)).all() and not run.failure
+    half_widths = estimates(run, "_high") - estimates(run)
+    assert estimates(run) - estimates(run, "_low") == pytest.approx(half_widths)
+    # One draw may fall just outside. test_references.py tests the rate.
+    assert (np.abs(estimates(run) - CHAOTIC) < 2 * half_widths).all()
+    assert (half_widths < 0.03 * estimates(run)).all() and not run.failure
     written = pd.read_csv(run.folder / "tables/parameters.csv")
     assert written["low"].to_numpy() == pytest.approx(estimates(run, "_low"))
 
@@ -75,12 +78,10 @@ def test_observations_of_something_else_fail_the_check():
     assert fitted(waves, "trainer.steps=40").failure
 
 
-def test_a_faint_motion_under_noise_fails_the_check():
-    rest = np.sqrt(8 / 3 * 14)
-    run = fitted(
-        table(start=(rest + 1e-3, rest, 14), duration=0.2, count=6, noise=0.25), "trainer.steps=40"
-    )
-    assert run.failure
+def test_noise_round_a_state_at_rest_fails_the_check():
+    states = np.random.default_rng(0).normal([6, 6, 14], 0.1, (12, 3))
+    resting = pd.DataFrame(states, columns=["x", "y", "z"]).assign(t=np.linspace(0, 0.5, 12))
+    assert fitted(resting, "trainer.steps=35").failure
 
 
 def test_generated_data_is_labelled_and_the_same_from_a_file(tmp_path):

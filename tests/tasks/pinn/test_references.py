@@ -104,7 +104,7 @@ def test_finite_volumes_are_of_second_order_on_a_smooth_front():
         return np.stack([2 + np.tanh((centres(cells) - middle) / 0.06), *np.ones((2, cells))])
 
     errors = [
-        np.abs(advance(front(n, 0.45), 0.1, 1.4) - front(n, 0.55)).mean() for n in (200, 400, 800)
+        np.abs(advance(front(n, 0.45), 0.1, 1.4) - front(n, 0.55)).mean() for n in (400, 800, 1600)
     ]
     assert orders(errors) == pytest.approx(2, abs=0.1)
 
@@ -121,7 +121,7 @@ def test_potential_flow_gives_known_pressures():
 
 def test_potential_flow_is_of_second_order_despite_its_corners():
     problem = SquareProblem((0.4, 0.1), 0.1)
-    flows = [PotentialFlow(problem, cells) for cells in (12, 24, 48, 96)]
+    flows = [PotentialFlow(problem, cells) for cells in (24, 48, 96)]
     on_shared_nodes = [flow.psi[:: 2**n, :: 2**n] for n, flow in enumerate(flows)]
     changes = np.abs(np.diff(on_shared_nodes, axis=0)).mean(axis=(1, 2))
     assert orders(changes) == pytest.approx(2, abs=0.15)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from terratrain.data.source import open_source
 from terratrain.data.table import read_table
 from terratrain.errors import UserError
 from terratrain.task import Arrays, Plan, Record
@@ -67,7 +68,7 @@ def _from_table(source: Any) -> tuple[pd.DataFrame, bool]:
 
 
 def _from_dataset(source: Any) -> tuple[pd.DataFrame, bool]:
-    dataset = queries.open_dataset(source)
+    dataset = open_source(source)
     found = {name: v for name in _COLUMNS if (v := queries.variable(dataset, name)) is not None}
     if "t" not in found or any(v.ndim != 1 or v.dims != found["t"].dims for v in found.values()):
         raise UserError("Give t, and x, y and z along it, as series of one dimension.")

@@ -1,19 +1,18 @@
 """The inverse problem for the Lorenz system: its parameters, from observations of its states."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor, nn
 
 from terratrain.config.overrides import parse, split, validate
 from terratrain.errors import UserError
-from terratrain.task import Arrays, Batch, Plan, Report
+from terratrain.task import Arrays, Batch, Plan, Report, Stage
 from terratrain_tasks.pinn.core import PINN, Condition, Point, d
 from terratrain_tasks.pinn.derivatives import Solution, own_gradients
 from terratrain_tasks.pinn.domain import Bounds
@@ -28,9 +27,6 @@ from terratrain_tasks.pinn.lorenz.settings import (
     SyntheticOrbit,
 )
 from terratrain_tasks.pinn.lorenz.synthetic import write_synthetic
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _JOINING_STEPS, _GROWING_STEPS, _HOLDING_STEPS = 6, 24, 8
 _FIRST_WEIGHT, _LAST_WEIGHT = 0.1, 300  # of the equations' residuals
@@ -86,7 +82,7 @@ class Lorenz(PINN):
             return [data, Condition(self.inside(400), self.equations)]
         times = self.solution.times(self.settings.model.points)
         hold = [Condition({"t": times[:1]}, self.hold)] * self.has_hidden_state
-        return [data, Condition({"t": times}, self.equations), *hold]
+        return [data, Condition({"t": times}, self.growing_equations), *hold]
 
     def misfit(self, p: Point) -> list[Tensor]:
         pairs = (p.x, p.seen_x), (p.y, p.seen_y), (p.z, p.seen_z)
@@ -94,24 +90,31 @@ class Lorenz(PINN):
             (value - seen.nan_to_num()) * ~seen.isnan() / self.scales.size for value, seen in pairs
         ]
 
-    def equations(self, p: Point) -> list[Tensor]:
-        """A radial network first only joins the observations, and then the equations' weight
-        grows. So the orbit starts near the true one, and ends as one that the noise cannot bend."""
-        wanted = torch.stack(tendencies(p.x, p.y, p.z, p.sigma, p.rho, p.beta))
-        slopes = torch.stack([d(state, p.t) for state in (p.x, p.y, p.z)])
-        if self.is_plain or not hasattr(p, "step"):
-            return list((slopes - wanted) / self.scales.size)
+    def equations(self, p: Point, share: Any = 1) -> list[Tensor]:
+        wanted = tendencies(p.x, p.y, p.z, p.sigma, p.rho, p.beta)
+        pairs = zip((p.x, p.y, p.z), wanted, strict=True)
+        return [(d(state, p.t) - share * slope) / self.scales.size for state, slope in pairs]
+
+    def growing_equations(self, p: Point) -> list[Tensor]:
+        """The orbit first only joins the observations smoothly, and then the equations' weight
+        grows. So it starts near the true one, and ends as one that the noise cannot bend."""
         grown = ((p.step - _JOINING_STEPS) / _GROWING_STEPS).clamp(0, 1)
-        weight = _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** grown
-        errors = slopes - wanted * (p.step >= _JOINING_STEPS)
-        return list(errors * weight / (self.scales.size * self.scales.rate))
+        weight = _FIRST_WEIGHT * (_LAST_WEIGHT / _FIRST_WEIGHT) ** grown / self.scales.rate
+        return [weight * error for error in self.equations(p, share=p.step >= _JOINING_STEPS)]
 
     def hold(self, p: Point) -> list[Tensor]:
         """Keeps two parameters still until an unobserved state has taken shape, and then ends."""
-        left = (1 - (getattr(p, "step", p.t + math.inf) - _JOINING_STEPS) / _HOLDING_STEPS).clamp(
-            0, 1
-        )
-        return [left**4 * (p.sigma - _HELD_SIGMA) / 100, left**4 * (p.beta - _HELD_BETA) / 30]
+        grip = (1 - (p.step - _JOINING_STEPS) / _HOLDING_STEPS).clamp(0, 1) ** 4
+        return [grip * (p.sigma - _HELD_SIGMA) / 100, grip * (p.beta - _HELD_BETA) / 30]
+
+    def stages(self) -> list[Stage]:
+        is_usual = self.settings.model.method == "levenberg-marquardt" and not self.settings.freeze
+        if not (self.is_plain or is_usual):
+            raise UserError(
+                "The radial network trains whole, by Levenberg-Marquardt. For another method, "
+                "or for `freeze`, add model.form=plain."
+            )
+        return super().stages()
 
     def jacobian(self, batch: Batch) -> Tensor:
         """Sparse for a radial network, where a point has few weights of its own."""
@@ -120,9 +123,8 @@ class Lorenz(PINN):
 
         def block(rows_of: Callable[[Solution], Tensor], part: Batch) -> Tensor:
             own = self.solution.own_weights(part["t"])[0].detach().requires_grad_()
-            return own_gradients(
-                rows_of(lambda points: self.solution(points | {"own_weights": own})), own
-            )
+            rows = rows_of(lambda points: self.solution(points | {"own_weights": own}))
+            return own_gradients(rows, own)
 
         with torch.enable_grad():
             values = self.by_condition(batch, block)
@@ -134,12 +136,9 @@ class Lorenz(PINN):
         )
 
     def check_solvable(self) -> None:
+        """A sparse Jacobian is always small enough."""
         if self.is_plain:
             super().check_solvable()
-        elif self.settings.freeze:
-            raise UserError(
-                "The radial network trains whole. Drop `freeze`, or set model.form=plain."
-            )
 
     # Results
 
@@ -178,10 +177,8 @@ class Lorenz(PINN):
 
         (record,) = records
         is_observed = record["condition"] == 0
-        times, seen = (
-            record["t"][is_observed],
-            np.stack([record[k][is_observed] for k in observed.SEEN], 1),
-        )
+        times = record["t"][is_observed]
+        seen = np.stack([record[name][is_observed] for name in observed.SEEN], 1)
 
         def orbit(t: np.ndarray) -> np.ndarray:
             return np.stack(list(self.values(t=t).values()), 1)

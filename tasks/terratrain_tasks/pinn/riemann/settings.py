@@ -31,10 +31,8 @@ class RiemannProblem:
                         f"The {name} in problem.{side} is {value:g}, and must be positive. "
                         "Write a state as [density,velocity,pressure]."
                     )
-        parting, limit = (
-            self.right[1] - self.left[1],
-            2 * sum(self.sound_speeds()) / (self.gamma - 1),
-        )
+        parting = self.right[1] - self.left[1]
+        limit = 2 * sum(self.sound_speeds()) / (self.gamma - 1)
         if parting >= limit:
             raise UserError(
                 f"These states open a vacuum: they part at {parting:g}, and the gas can follow "

@@ -1,13 +1,12 @@
 """The Riemann problem of gas dynamics: two states that meet at x = 0.5."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
+import xarray as xr
 from torch import Tensor, nn
 
 from terratrain.task import Arrays, Report
@@ -18,9 +17,6 @@ from terratrain_tasks.pinn.derivatives import Fields
 from terratrain_tasks.pinn.domain import Bounds, clustered, joined
 from terratrain_tasks.pinn.riemann.model import PlainGas, Waves
 from terratrain_tasks.pinn.riemann.settings import FIELDS, JUMP, RiemannSettings
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _SCORED_POINTS = 2000
 
@@ -39,12 +35,9 @@ class Riemann(PINN):
         super().__init__(settings, facts)
 
     def build(self) -> nn.Module:
-        model = self.settings.model
-        return (
-            PlainGas(model, self.bounds, self.problem)
-            if self.is_plain
-            else Waves(model, self.problem)
-        )
+        if self.is_plain:
+            return PlainGas(self.settings.model, self.bounds, self.problem)
+        return Waves(self.settings.model, self.problem)
 
     def describe(self) -> str:
         left, right = (
@@ -96,11 +89,10 @@ class Riemann(PINN):
         energy = p.pressure / (self.problem.gamma - 1) + momentum * p.velocity / 2
         fluxes = momentum, momentum * p.velocity + p.pressure, (energy + p.pressure) * p.velocity
         density, speed = max(self.problem.left[0], self.problem.right[0]), self.solution.units.speed
+        pairs = zip((p.density, momentum, energy), fluxes, strict=True)
         return [
             (d(amount, p.t) + d(flux, p.x)) * self.problem.time / (density * speed**power)
-            for power, (amount, flux) in enumerate(
-                zip((p.density, momentum, energy), fluxes, strict=True)
-            )
+            for power, (amount, flux) in enumerate(pairs)
         ]
 
     def start(self, p: Point) -> list[Tensor]:

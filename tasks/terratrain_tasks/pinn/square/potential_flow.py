@@ -15,14 +15,14 @@ _GRADING = 3  # the power that undoes the corners' harm to the order of converge
 def _axis(low: float, high: float, extent: float, scale: float, cells: int) -> np.ndarray:
     """Nodes from 0 to `extent`. Cells shrink towards `low` and `high`, and grow far from them."""
 
+    def reach(length: float) -> float:
+        return np.arcsinh((length / scale) ** (1 / _GRADING))
+
     def away(length: float, count: int) -> np.ndarray:
-        reach = np.arcsinh((length / scale) ** (1 / _GRADING))
-        return scale * np.sinh(np.linspace(0, reach, count + 1)[1:]) ** _GRADING
+        return scale * np.sinh(np.linspace(0, reach(length), count + 1)[1:]) ** _GRADING
 
     def outside(length: float) -> np.ndarray:
-        return away(
-            length, cells // 2 * max(1, round(2 * np.arcsinh((length / scale) ** (1 / _GRADING))))
-        )
+        return away(length, cells // 2 * max(1, round(2 * reach(length))))
 
     half = away((high - low) / 2, cells // 2)
     nodes = [
@@ -70,10 +70,8 @@ class PotentialFlow:
             (np.ones(len(nodes)), (nodes, unknowns)), (self.psi.size, unknowns.max() + 1)
         )
         laplace = sparse.kron(_stiffness(x), _widths(y)) + sparse.kron(_widths(x), _stiffness(y))
-        system, known = (
-            (spread.T @ laplace @ spread).tocsc(),
-            spread.T @ (laplace @ self.psi.ravel()),
-        )
+        system = (spread.T @ laplace @ spread).tocsc()
+        known = spread.T @ (laplace @ self.psi.ravel())
         self.psi -= (spread @ spsolve(system, known, "MMD_AT_PLUS_A")).reshape(self.psi.shape)
 
     def velocity(self, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

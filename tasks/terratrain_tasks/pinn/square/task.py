@@ -1,12 +1,11 @@
 """Steady, incompressible flow without vorticity, round a square in a channel with slip walls."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+import xarray as xr
 from torch import Tensor, nn
 
 from terratrain.task import Arrays, Report
@@ -18,9 +17,6 @@ from terratrain_tasks.pinn.domain import clustered, joined
 from terratrain_tasks.pinn.model import Plain
 from terratrain_tasks.pinn.square.model import Stream
 from terratrain_tasks.pinn.square.settings import SquareSettings
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 _CORNER_RADIUS = 0.1  # in sides: the speed is infinite at a corner, so scores leave this out
 _HIGHEST_MACH = 0.3  # at which a gas still counts as incompressible
@@ -103,13 +99,8 @@ class Square(PINN):
             u, v = d(psi, points["y"]), -d(psi, points["x"])
             coefficient = 1 - u**2 - v**2  # Bernoulli's law
         pressure = problem.pressure + coefficient * problem.density * problem.inflow**2 / 2
-        return dict(
-            zip(
-                self.fields,
-                (pressure, coefficient, problem.inflow * u, problem.inflow * v),
-                strict=True,
-            )
-        )
+        values = pressure, coefficient, problem.inflow * u, problem.inflow * v
+        return dict(zip(self.fields, values, strict=True))
 
     def values(self, **coordinates: np.ndarray) -> Arrays:
         """NaN inside the square and at its corners."""
