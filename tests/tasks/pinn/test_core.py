@@ -3,12 +3,11 @@
 import sys
 from importlib.metadata import EntryPoint
 
-import numpy as np
 import pytest
 import torch
 
 import terratrain
-from helpers import ROOT, fit_together, losses, new_run, task_and_batches, trained
+from helpers import ROOT, losses, new_run, task_and_batches, trained
 from terratrain import UserError
 from terratrain.cli.demo import run_demo
 from terratrain.plugins import installed
@@ -88,27 +87,13 @@ def test_burgers_is_solved_from_its_residual_and_conditions(burgers, monkeypatch
 
 
 @pytest.mark.slow
-def test_two_workers_give_the_answer_of_one():
-    cases = [
-        ("lorenz", "data.synthetic.noise=0.02", "trainer.steps=35"),
-        ("riemann", "trainer.steps=15"),
-        ("square", "trainer.steps=15"),
-    ]
-    runs = [new_run(*case) for case in cases]
-    fit_together(runs, 2)
-    for run, case in zip(runs, cases, strict=True):
-        one, two = (terratrain.load(r.model_uri).predict(None) for r in (trained(*case), run))
-        np.testing.assert_allclose(two.to_dataarray(), one.to_dataarray(), atol=1e-6)
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("name", TASKS)
-def test_contract(name):
+def test_contract_which_includes_resuming_and_two_workers(name):
     terratrain.check_task(name)
 
 
 @pytest.mark.slow
-def test_a_failed_run_says_so_and_is_registered_only_by_force(capfd, monkeypatch):
+def test_a_failed_run_says_so_and_is_registered_only_by_force(capfd, monkeypatch, pictures):
     run = terratrain.train("riemann", ["trainer.steps=1"])
     assert run.status == "FINISHED" and "density_l2 is" in run.failure
     assert "WARNING: the model failed its check" in capfd.readouterr().err

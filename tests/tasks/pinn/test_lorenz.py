@@ -33,7 +33,7 @@ def test_deepxdes_observations(real_data):
     assert not run.failure and not run.spec["synthetic"]
 
 
-def test_clean_chaos_gives_its_parameters_and_its_orbit():
+def test_clean_chaos_gives_its_parameters_and_its_orbit(pictures):
     fine = table(rho=28, count=241)
     run = fitted(fine[::10].assign(t=fine["t"] + 1000))
     assert estimates(run) == pytest.approx(CHAOTIC, rel=1e-6)
