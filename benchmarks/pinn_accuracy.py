@@ -1,6 +1,7 @@
 """The errors of the physics-informed tasks with their defaults, on fixed and on random problems.
 
 python benchmarks/pinn_accuracy.py [lorenz] [orbits] [coverage] [riemann] [square] [workers]
+python benchmarks/pinn_accuracy.py paper_lorenz paper_riemann paper_square   the published recipe
 """
 
 import sys
@@ -24,18 +25,19 @@ SEEDS = range(5)
 
 
 def train(task, *overrides):
-    started = time.process_time()
+    started, used = time.perf_counter(), time.process_time()
     settings = settings_for(task, {"cluster.cpus": "1"} | split(overrides))
     shards = prepare(settings)
     run = create_run(run_spec(settings, shards))
     launch(run, shards)
-    run.metrics["cpu_seconds"] = time.process_time() - started
+    run.metrics["seconds"] = time.perf_counter() - started
+    run.metrics["cpu_seconds"] = time.process_time() - used
     return run
 
 
 def show(name, runs, **columns):
     """The median and the worst of each column, which names metrics or lists values."""
-    columns |= {"cpu_seconds": ["cpu_seconds"], "classical_seconds": ["classical_seconds"]}
+    columns |= {name: [name] for name in ("seconds", "cpu_seconds", "classical_seconds")}
     cells = []
     for title, values in columns.items():
         if isinstance(values[0], str):
@@ -74,7 +76,6 @@ def lorenz():
         "clean, chaotic": {"count": 25, "rho": 28},
         "2% noise": {"noise": 0.02},
         "2% noise, chaotic": {"noise": 0.02, "rho": 28},
-        "and irregular, 30% missing": {"noise": 0.02, "rho": 28, "irregular": True, "missing": 0.3},
     }.items():
         show_orbits(name, [SyntheticOrbit(seed=seed, **settings) for seed in SEEDS])
     show_orbits("until t = 100", [SyntheticOrbit(rho=28, duration=100, count=2001, noise=0.02)])
@@ -95,18 +96,18 @@ def random_orbits(count, seed, times, **settings):
 
 
 def orbits():
-    show_orbits("random, 61 times", random_orbits(20, 11, 61))
-    show_orbits("random, 25 times", random_orbits(20, 12, 25))
-    show_orbits(
-        "random, 40 irregular times, 30% missing",
-        random_orbits(20, 13, 40, irregular=True, missing=0.3),
-    )
-    show_orbits("random, x alone", random_orbits(10, 14, 101), "yz")
-    show_orbits("random, y alone", random_orbits(10, 15, 101), "xz")
+    show_orbits("random, 25 times", random_orbits(20, 101, 25))
+    sparse = random_orbits(15, 102, 40, irregular=True, missing=0.3)
+    show_orbits("random, 40 irregular times, 30% missing", sparse)
+    show_orbits("random, 61 times, 2% noise", random_orbits(15, 103, 61, noise=0.02))
+    show_orbits("random, 101 times, x alone", random_orbits(5, 104, 101), "yz")
+    show_orbits("random, 101 times, y alone", random_orbits(5, 105, 101), "xz")
 
 
-def coverage(draws=100):
-    orbits = [SyntheticOrbit(rho=(15, 28)[n % 2], noise=0.02, seed=100 + n) for n in range(draws)]
+def coverage(draws=80):
+    gaps = {"irregular": True, "missing": 0.3}
+    kinds = [{"rho": rho, **times} for rho in (15, 28) for times in ({}, gaps)]
+    orbits = [SyntheticOrbit(noise=0.02, seed=1000 + n, **kinds[n % 4]) for n in range(draws)]
     runs = show_orbits("2% noise, fresh draws", orbits)
     for name in PARAMETERS:
         covered = sum(
@@ -117,7 +118,7 @@ def coverage(draws=100):
 
 
 def random_states(count):
-    random = np.random.default_rng(21)
+    random = np.random.default_rng(201)
     while count:
         left, right = 10 ** random.uniform([-1.5, 0, -2], [1.5, 0, 2], (2, 3))
         sounds = sum(np.sqrt(1.4 * state[2] / state[0]) for state in (left, right))
@@ -141,7 +142,7 @@ def riemann():
         errors = [f"{field}_{norm}" for field in FIELDS]
         runs = [solve(seed, *problem) for seed in SEEDS]
         show(name, runs, error=errors, finite_volumes=[f"classical_{key}" for key in errors])
-    runs = [solve(seed, *problem) for seed, problem in enumerate(random_states(40))]
+    runs = [solve(seed, *problem) for seed, problem in enumerate(random_states(25))]
     errors = [
         max(v for k, v in run.metrics.items() if k.startswith((*FIELDS, "waves"))) for run in runs
     ]
@@ -151,8 +152,8 @@ def riemann():
 def square():
     columns = {"error": ["pressure_coefficient_l2"], "classical": ["classical_l2"]}
     show("default", [train("square", f"seed={seed}") for seed in SEEDS], **columns)
-    random, runs = np.random.default_rng(31), []
-    for seed in range(15):
+    random, runs = np.random.default_rng(301), []
+    for seed in range(10):
         size = random.uniform(0.01, 0.24)
         position = random.uniform(0.55 * size, np.array([1, 0.3]) - 0.55 * size).tolist()
         problem = f"size={size}", f"position={position}", f"inflow={random.uniform(0.01, 1)}"
@@ -169,10 +170,28 @@ def workers():
         print(f"{task}: two workers differ from one by {max(gaps):.1e}, relative L2", flush=True)
 
 
+def paper_lorenz():
+    run = train("lorenz", "model=paper", f"data.source={OBSERVATIONS}")
+    show("lorenz, model=paper", [run], error=[parameter_error(run, SyntheticOrbit())])
+
+
+def paper_riemann():
+    errors = {field: [f"{field}_l2"] for field in FIELDS}
+    show("riemann, model=paper", [train("riemann", "model=paper")], **errors)
+
+
+def paper_square():
+    show("square, model=paper", [train("square", "model=paper")], error=["pressure_coefficient_l2"])
+
+
 if __name__ == "__main__":
     with temporary_home() as FOLDER:
-        parts = {
-            part.__name__: part for part in (lorenz, orbits, coverage, riemann, square, workers)
-        }
-        for name in sys.argv[1:] or parts:
-            parts[name]()
+        for name in sys.argv[1:] or (
+            "lorenz",
+            "orbits",
+            "coverage",
+            "riemann",
+            "square",
+            "workers",
+        ):
+            globals()[name]()
