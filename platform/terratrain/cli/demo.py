@@ -42,7 +42,7 @@ def run_demo(name: str | None) -> dict[str, Any]:
     return {
         "sweep_id" if task.demo_sweep else "run_id": job_id,
         "summary": getattr(job, "summary", "" if source else "This task needs no data."),
-        "data": source,
+        "data": source or "none",
         "model_uri": model_uri,
         "prediction": made["output"],
         "pictures": [picture for picture in pictures if picture],

@@ -47,7 +47,8 @@ def open_points(source: Any, names: Sequence[str]) -> xr.Dataset:
         return open_source(source)
     table = read_table(source, {name: spellings(name) for name in names}, _MOST_ROWS)
     numbers = table.numbers([name for name in names if name in table])
-    return xr.Dataset({}, {name: ("point", numbers[name].to_numpy()) for name in numbers})
+    along = names[0] if len(names) == 1 else "point"
+    return xr.Dataset({}, {name: (along, numbers[name].to_numpy()) for name in numbers})
 
 
 def variable(dataset: xr.Dataset, name: str) -> xr.DataArray | None:

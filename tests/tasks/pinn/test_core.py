@@ -107,4 +107,4 @@ def test_a_failed_run_says_so_and_is_registered_only_by_force(capfd, monkeypatch
     monkeypatch.setattr(forwarder, "has_mlflow", lambda: False)
     monkeypatch.setattr(type(model.task), "demo_overrides", ["trainer.steps=15"])
     demo = run_demo("riemann")
-    assert demo["data"] is None and len(demo["pictures"]) == 2
+    assert demo["data"] == "none" and len(demo["pictures"]) == 2

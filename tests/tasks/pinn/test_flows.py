@@ -121,6 +121,8 @@ def test_a_constant_pressure_fails_the_check(square):
         ("riemann", "problem.left=[-1,0,1]", "density in problem.left is -1"),
         ("riemann", "problem.right=[1,0,0]", "pressure in problem.right is 0"),
         ("riemann", "problem.right=[1,5.5,0.4]", "open a vacuum"),
+        ("riemann", "problem.right=[1,0]", "needs 3 numbers"),
+        ("riemann", "problem.left=[nan,0,1]", "problem.left"),
         ("riemann", "problem.time=0", "greater than 0"),
         ("riemann", "data.source=cube.nc", "without data"),
         ("square", "problem.position=[1.2,0.15]", "outside the channel: it spans x"),

@@ -46,6 +46,7 @@ def test_clean_chaos_gives_its_parameters_and_its_orbit(pictures):
     assert orbit["x"][-1].isnull() and orbit.attrs["rho"] == run.metrics["rho"]
     with pytest.raises(UserError, match="from t = 1000 to 1003"):
         model.predict(xr.Dataset(coords={"t": [1.0]}))
+    assert list(model.predict("seen.csv").to_dataframe().reset_index()) == ["t", "x", "y", "z"]
     assert not model.evaluate("seen.csv").failure
     table(rho=20).assign(t=lambda rows: rows["t"] + 1000).to_csv("other.csv", index=False)
     assert model.evaluate("other.csv").failure
@@ -68,6 +69,7 @@ def test_noisy_irregular_and_missing_observations_give_intervals():
 def test_x_alone_is_enough():
     run = fitted(table(sigma=16, rho=45.92, beta=4, duration=1.5)[["t", "x"]], "trainer.steps=45")
     assert estimates(run) == pytest.approx([16, 45.92, 4], rel=1e-4)
+    assert "none of y or z" in run.spec["about"]
 
 
 def test_observations_of_something_else_fail_the_check():

@@ -52,10 +52,11 @@ class Lorenz(PINN):
 
     def describe(self) -> str:
         facts = self.facts
+        unseen = [name for name, count in zip(STATES, facts["counts"], strict=True) if not count]
         return (
             f"{sum(facts['counts']):,} {'synthetic ' * facts['synthetic']}values at "
             f"{facts['times']:,} times, from t = {facts['first']:g} to {facts['last']:g}."
-        )
+        ) + f" There are none of {' or '.join(unseen)}." * bool(unseen)
 
     # Data
 

@@ -7,14 +7,14 @@ from pydantic import Field, PositiveFloat
 from terratrain.errors import UserError
 from terratrain_tasks.pinn.settings import PINNSettings
 
-State = tuple[float, float, float]
+State = tuple[float, ...]  # density, velocity, pressure
 FIELDS = ("density", "velocity", "pressure")
 JUMP = 0.5  # where the two states meet at the start
 
 
 @dataclass
 class RiemannProblem:
-    left: State = (1.0, -2.0, 0.4)  # density, velocity, pressure
+    left: State = (1.0, -2.0, 0.4)
     right: State = (1.0, 2.0, 0.4)
     time: PositiveFloat = 0.15
     gamma: Annotated[float, Field(gt=1, le=3)] = 1.4
@@ -24,12 +24,14 @@ class RiemannProblem:
         return [math.sqrt(self.gamma * p / rho) for rho, _, p in (self.left, self.right)]
 
     def check(self) -> None:
-        for side, (density, _, pressure) in (("left", self.left), ("right", self.right)):
-            for name, value in (("density", density), ("pressure", pressure)):
+        advice = "Write a state as [density,velocity,pressure]."
+        for side, state in (("left", self.left), ("right", self.right)):
+            if len(state) != len(FIELDS):
+                raise UserError(f"problem.{side} needs 3 numbers, and has {len(state)}. {advice}")
+            for name, value in (("density", state[0]), ("pressure", state[2])):
                 if value <= 0:
                     raise UserError(
-                        f"The {name} in problem.{side} is {value:g}, and must be positive. "
-                        "Write a state as [density,velocity,pressure]."
+                        f"The {name} in problem.{side} is {value:g}, and must be positive. {advice}"
                     )
         parting = self.right[1] - self.left[1]
         limit = 2 * sum(self.sound_speeds()) / (self.gamma - 1)
