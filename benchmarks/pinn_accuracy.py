@@ -118,7 +118,7 @@ def coverage(draws=80):
 
 
 def random_states(count):
-    random = np.random.default_rng(201)
+    random = np.random.default_rng(202)
     while count:
         left, right = 10 ** random.uniform([-1.5, 0, -2], [1.5, 0, 2], (2, 3))
         sounds = sum(np.sqrt(1.4 * state[2] / state[0]) for state in (left, right))

@@ -79,10 +79,11 @@ class Waves(nn.Module):
         return fields | dict(zip(FIELDS, self.units(within), strict=True))
 
     def _plateaus(self) -> Tensor:
-        """They start at the mean velocity and pressure, each with its own side's entropy."""
+        """They start at the mean velocity, each with its own side's entropy, and below both
+        pressures: training turns a fan into a shock readily, but can stall the other way round."""
         ends, (left, velocity, pressure, right) = self.units.ends, self.plateaus
         velocity = ends[:, 1].mean() + self.units.speed * velocity
-        pressure = ends[:, 2].mean() + pressure
+        pressure = ends[:, 2].min() - 1 + pressure
         densities = ends[:, 0] + (pressure - ends[:, 2]) / self.gamma + torch.stack([left, right])
         return torch.stack([densities, velocity.expand(2), pressure.expand(2)], 1)
 
