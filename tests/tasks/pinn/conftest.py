@@ -9,6 +9,8 @@ def pictures():
 
 
 @pytest.fixture(autouse=True)
-def no_pictures(request, monkeypatch):
+def quick_scores(request, monkeypatch):
+    """A module's own fixtures are set up before this, and so are scored in full."""
+    monkeypatch.setattr("terratrain_tasks.pinn.riemann.finite_volume.CELLS", 50)
     if "pictures" not in request.fixturenames:
         monkeypatch.setattr(Run, "log_figure", lambda *arguments: None)

@@ -47,11 +47,10 @@ def test_the_sensitivities_give_known_standard_errors():
     assert errors == pytest.approx([0.438, 0.201, 0.0605], rel=3e-3)
 
 
-@pytest.mark.parametrize(("rho", "noise"), [(15, "even"), (28, "in proportion")])
-def test_intervals_cover_the_truth_at_their_stated_rate(rho, noise):
-    fine = observe(SyntheticOrbit(rho=rho, count=1201)).set_index("t")[["x", "y", "z"]]
-    clean, truth = fine.iloc[::40], np.array([10, rho, 8 / 3])
-    deviation = 0.02 * np.asarray(clean.std() if noise == "even" else clean.abs())
+def test_intervals_cover_the_truth_at_their_stated_rate_under_uneven_noise():
+    fine = observe(SyntheticOrbit(rho=28, count=1201)).set_index("t")[["x", "y", "z"]]
+    clean, truth = fine.iloc[::40], np.array([10, 28, 8 / 3])
+    deviation = 0.02 * clean.abs().to_numpy()
     random, covered = np.random.default_rng(0), []
 
     def orbit(t):

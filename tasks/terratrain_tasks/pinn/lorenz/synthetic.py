@@ -20,7 +20,7 @@ def observe(orbit: SyntheticOrbit) -> pd.DataFrame:
     if orbit.irregular:
         times[1:-1] = np.sort(random.uniform(0, orbit.duration, times[1:-1].shape))
     states = solve_ivp(
-        lambda _, state: tendencies(*state, orbit.sigma, orbit.rho, orbit.beta),
+        lambda _, s: tendencies(s[0], s[1], s[2], orbit.sigma, orbit.rho, orbit.beta),
         (0, orbit.duration),
         orbit.start,
         "DOP853",

@@ -58,7 +58,7 @@ class Exact:
             behind = [state[0] * (ratio + m) / (m * ratio + 1), self.velocity, self.pressure]
             inner = np.multiply.outer(behind, np.ones_like(speed))
         else:
-            within = speed.clip(*sorted((head, tail)))
+            within = speed.clip(min(head, tail), max(head, tail))
             local = np.maximum(2 * sound + side * (g - 1) * (within - state[1]), 0) / (g + 1)
             thinning = (local / sound) ** (2 / (g - 1))
             inner = np.stack([state[0] * thinning, within - side * local, state[2] * thinning**g])

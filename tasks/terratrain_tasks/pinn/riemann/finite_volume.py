@@ -22,7 +22,7 @@ def finite_volume_at(
 ) -> Arrays:
     """One run serves all times, by similarity. It ends before the waves, at `speeds`, leave."""
     time = min(problem.time, JUMP / np.abs(speeds).max())
-    start = np.where(centres(CELLS) < JUMP, np.c_[list(problem.left)], np.c_[list(problem.right)])
+    start = np.where(centres(CELLS)[:, None] < JUMP, problem.left, problem.right).T.copy()
     with np.errstate(invalid="ignore", divide="ignore"):  # near a vacuum, it may fail
         states = advance(start, time, problem.gamma)
     places = JUMP + time * speeds_of(x, t)

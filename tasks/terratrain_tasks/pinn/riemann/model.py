@@ -65,14 +65,16 @@ class Waves(nn.Module):
     def forward(self, points: Fields) -> Fields:
         side, depth = points["side"], points["depth"][:, None]
         is_left = side[:, None] < 0
-        outer = torch.where(is_left, *self.units.ends)
-        inner = torch.where(is_left, *self._plateaus())
+        outer, inner = (
+            torch.where(is_left, s[0], s[1]) for s in (self.units.ends, self._plateaus())
+        )
         bend = torch.where(is_left, self.left(2 * depth - 1), self.right(2 * depth - 1))
         bend = nn.functional.pad(bend, (0, 1))  # depth is measured by the pressure
         within = outer.lerp(inner, depth) + 4 * depth * (1 - depth) * self.units.scale * bend
         head, tail, fan = (self._characteristic(logs, side) for logs in (outer, inner, within))
         # Between the characteristics that run into it, as the entropy condition demands.
-        shock = head.lerp(tail, torch.where(side < 0, *self.shock_places).sigmoid())
+        place = torch.where(side < 0, self.shock_places[0], self.shock_places[1])
+        shock = head.lerp(tail, place.sigmoid())
         is_shock = inner[:, 2] > outer[:, 2]
         fields = {"speed": torch.where(is_shock, shock, fan), "is_shock": is_shock}
         fields |= {"outer": outer, "inner": inner}

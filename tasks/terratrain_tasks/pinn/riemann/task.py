@@ -97,7 +97,7 @@ class Riemann(PINN):
 
     def start(self, p: Point) -> list[Tensor]:
         units = self.solution.units
-        given = torch.where(p.x[:, None] < JUMP, *units.ends)
+        given = torch.where(p.x[:, None] < JUMP, units.ends[0], units.ends[1])
         return list(((self._logs(p) - given) / units.scale).T)
 
     def outflow(self, p: Point) -> list[Tensor]:
