@@ -16,6 +16,7 @@ from terratrain.data.prepare import prepare
 from terratrain.launch.local import launch
 from terratrain.launch.spec import create_run, run_spec, settings_for
 from terratrain.models.folder import Model
+from terratrain.testing import check_task
 from terratrain_tasks.pinn.lorenz.settings import PARAMETERS, SyntheticOrbit
 from terratrain_tasks.pinn.lorenz.synthetic import observe
 from terratrain_tasks.pinn.riemann.settings import FIELDS
@@ -163,6 +164,7 @@ def square():
 
 def workers():
     for task in ("lorenz", "riemann", "square"):
+        check_task(task)
         one, two = (
             Model(train(task, f"trainer.workers={n}").model_folder).predict(None) for n in (1, 2)
         )

@@ -87,8 +87,9 @@ def test_burgers_is_solved_from_its_residual_and_conditions(burgers, monkeypatch
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", TASKS)
+@pytest.mark.parametrize("name", ["lorenz", "riemann"])
 def test_contract_which_includes_resuming_and_two_workers(name):
+    """With a sparse Jacobian and a dense one. benchmarks/pinn_accuracy.py checks all three."""
     terratrain.check_task(name)
 
 
