@@ -1,5 +1,6 @@
 """The process that forwards a live run, so that a slow or absent server never stalls a step."""
 
+import gc
 import os
 import select
 import subprocess
@@ -62,4 +63,7 @@ def _follow(runs: list[Run]) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(0 if _follow([Run(Path(folder)) for folder in sys.argv[1:]]) else 1)
+    # A short run waits for this process. Collections while MLflow loads, and unloading it,
+    # would take a third of its time.
+    gc.set_threshold(200_000)
+    os._exit(0 if _follow([Run(Path(folder)) for folder in sys.argv[1:]]) else 1)
