@@ -55,6 +55,7 @@ class SweepResult(Result):
     analysis: dict[str, Any]
     summary: str
     folder: str
+    metric: str
 
     @classmethod
     def of(cls, sweep: Run) -> "SweepResult":
@@ -69,4 +70,5 @@ class SweepResult(Result):
             sweep.result.get("analysis", {}),
             sweep.result.get("summary", ""),
             str(sweep.folder),
+            sweep.config["sweep"]["metric"],
         )

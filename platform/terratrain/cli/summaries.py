@@ -34,7 +34,7 @@ def _line(text: str = "") -> None:
 
 def _text(value: Any) -> str:
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1000 <= value < 1e9 else f"{value:.4g}"
+        return f"{value:,.0f}" if 1000 <= value < 1e9 else f"{value:.6g}"
     if isinstance(value, list):
         return ", ".join(map(_text, value))
     if isinstance(value, dict):
@@ -143,12 +143,12 @@ def sweep(result: Result) -> None:
             trial["name"],
             trial["status"],
             trial["metrics"].get("parameters"),
-            trial["metrics"].get("val_loss"),
+            trial["metrics"].get(result["metric"]),
             "best" if trial == result["best"] else trial["message"],
         )
         for trial in result["trials"]
     ]
-    _table(rows, ["run", "trial", "status", "parameters", "val_loss", ""])
+    _table(rows, ["run", "trial", "status", "parameters", result["metric"], ""])
     _line(f"Sweep {sweep_id} is {result['status']}. {result['message'] or result['summary']}")
     _line(f"Its plots, reports and journal are in {result['folder']}")
     if result["status"] == "FINISHED":

@@ -62,6 +62,11 @@ class Cover(nn.Module):
         return np.hstack([sums[:, :2] / sums[:, 2:], sums[:, 2:]])
 
 
+def threat(depth: Tensor, share: float) -> Tensor:
+    """A depth so far into the horizon, as one at its end: an early near miss is safer."""
+    return depth.lerp(depth.new_ones(()), 1 - share**-0.5)
+
+
 def _width(curve: np.ndarray, travel: np.ndarray | float) -> np.ndarray:
     return np.hypot(np.exp(curve[1]), np.exp(curve[2]) * np.power(travel, 0.75))
 

@@ -36,12 +36,16 @@ _MARGIN, _SIGHT = 32, 112  # around a field, and all that the network can see
 _NEIGHBOURHOOD = 128
 _CROP, _RIM = np.array([96, 160]), (8, 16)
 _LEADS, _MAPS = 3, 4
-_SIZE_JITTER, _SPEED_JITTER, _TURN_JITTER = 0.2, 0.03, 0.01
+# Ranges in training of size, width across the wind, shear and height; deviations of the drift.
+_DISTORTIONS, _DRIFT_ERRORS = np.array([0.2, 0.25, 0.2, 0.1]), np.array([0.06, 0.02])
+
+
+TTA = False
 
 
 class Flow(Forecaster):
     cell_slack = 4
-    draws = 24 + _LEADS
+    draws = 7 + 17 + _LEADS  # for the view, the longest history, and the leads
 
     def __init__(self, settings: DuneModel, facts: dict[str, Any]) -> None:
         super().__init__(settings, facts)
@@ -87,17 +91,17 @@ class Flow(Forecaster):
     # Training
 
     def cut(self, clip: Clip, draws: np.ndarray, training: bool) -> Arrays:
-        record, size_draw, flip, *jitter = clip.record, *draws[:4]
+        record = clip.record
         days, track, cell = record["days"], record["track"], record["cell"]
-        frames = self._drawn_history(clip, draws[4 : 5 + self.history], training)
+        frames = self._drawn_history(clip, draws[7:], training)
         now, first = frames[-1], min(frames[0], frames[-1] - 1)
         drift = (track[now] - track[first]) / (days[now] - days[first])
-        size = 1.0
-        if training:  # dunes of other sizes have the same slopes, and no drift is known exactly
-            size = math.exp(_SIZE_JITTER * (2 * size_draw - 1))
-            faster, turned = ndtri(np.clip(jitter, 1e-3, 1 - 1e-3)) * (_SPEED_JITTER, _TURN_JITTER)
-            drift = drift * math.exp(faster) + turned * drift[::-1] * (1, -1)
-        axes = self._axes(drift, cell) * (size if flip < 0.5 else -size, size)
+        # A field has few dunes, which the network would learn by heart if they kept their shapes.
+        larger, wider, shear, taller = training * _DISTORTIONS * (2 * draws[:4] - 1)
+        faster, turned = training * _DRIFT_ERRORS * ndtri(draws[4:6].clip(1e-3, 1 - 1e-3))
+        drift = drift * math.exp(faster) + turned * drift[::-1] * (1, -1)
+        size, across = math.exp(larger), math.copysign(math.exp(wider), draws[6] - 0.5)
+        axes = size * self._axes(drift, cell) @ [[across, 0], [shear, 1]]
         since = days - days[now]
         travel = since * self.speed(drift, cell) / size
         later = max(np.searchsorted(travel, self.reach, "right") - now - 1, 1)
@@ -109,7 +113,10 @@ class Flow(Forecaster):
         corner = np.floor(ends.min(axis=(0, 1))).astype(int) - 8
         extent = np.ceil(ends.max(axis=(0, 1))).astype(int) + 8 - corner
         starts, closed = starts - corner, (False, False)
-        history, truth = (clip.patch("sand", at, corner, extent) / size for at in (frames, targets))
+        scale = math.exp(taller - larger)
+        history, truth = (
+            scale * clip.patch("sand", at, corner, extent) for at in (frames, targets)
+        )
         known = clip.patch("scored", targets, corner, extent)
         both = torch.from_numpy(np.stack([truth, known], axis=1).astype(np.float32))
         truth, scored = resample(both, axes, starts[targets], tuple(_CROP), closed).unbind(1)
@@ -146,7 +153,8 @@ class Flow(Forecaster):
         return masked_mean((sand - batch["truth"]).square(), batch)
 
     def stages(self) -> list[Stage]:
-        return [Stage([Descend(self.network, self.loss, 3e-3, "muon")], 2000, 8)]
+        update = Descend(self.network, self.loss, 6e-3, "muon", weight_decay=0.2)
+        return [Stage([update], 4000, 8)]
 
     # Forecasting
 
@@ -185,6 +193,8 @@ class Flow(Forecaster):
         inputs = _summary(scene.sand, travel, axes, starts, tuple(high - low), scene.wraps)
         start = (to_wind @ scene.corner - low - 0.5) / 2
         maps = self.maps(inputs[None])
+        if TTA:
+            maps = (maps + self.maps(inputs[None].flip(-2)).flip(-2)) / 2
         return resample(maps, to_wind / 2, start[None], (shape[0], shape[1]), (False, False))[0]
 
     def _at(self, days: float, maps: Tensor, scene: Scene, conserver: Conserver) -> Tensor:

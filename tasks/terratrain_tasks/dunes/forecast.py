@@ -12,7 +12,7 @@ from terratrain.console import say
 from terratrain.data.output import Output
 from terratrain.data.timeline import days_in
 from terratrain.errors import UserError
-from terratrain_tasks.dunes.cover import Cover
+from terratrain_tasks.dunes.cover import Cover, threat
 from terratrain_tasks.dunes.field import Window, inner
 from terratrain_tasks.dunes.model import Forecaster
 from terratrain_tasks.dunes.origin import Origin
@@ -94,21 +94,21 @@ class Forecast:
 
         before = scene.sand[-1][own] / depth
         highest, arrival = before.clone(), torch.zeros_like(before)  # days bare until first cover
+        worst = torch.zeros_like(before)
         looks = zip(pairwise(days), self.model.forecast(scene, days[1:]), strict=True)
         for look, ((then, now), frame) in enumerate(looks, 1):
             after = frame[own] / depth
             share = (1 - before).div_((after - before).clamp_(min=1e-9)).clamp_(0, 1)
             arrival.addcmul_(share, (1 - highest).sign_().clamp_(min=0), value=now - then)
             before, highest = after, torch.maximum(highest, after, out=highest)
+            torch.maximum(worst, threat(after, now / days[-1]), out=worst)
             if look % between == 0:
                 at = (*place, look // between - 1, *here)
                 self.height[at] = torch.add(base, frame[own], alpha=1 / field.metres).cpu().numpy()
                 probability = self.cover_curve.probability(after, now * speed)
                 self.probability[at] = probability.add_(gaps).cpu().numpy()
         is_covered = scene.sand[-1][own] > depth
-        chance = self.arrival_curve.probability(highest, days[-1] * speed).masked_fill_(
-            is_covered, 1
-        )
+        chance = self.arrival_curve.probability(worst, days[-1] * speed).masked_fill_(is_covered, 1)
         self.arrival[*place, *here] = (arrival.where(highest > 1, torch.nan) + gaps).cpu().numpy()
         self.chance[*place, *here] = (chance + gaps).cpu().numpy()
 

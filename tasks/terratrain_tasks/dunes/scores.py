@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import torch
 from scipy import ndimage
 
 from terratrain.data.timeline import days_in
 from terratrain.task import Arrays
 from terratrain_tasks.dunes.baselines import BLURS, baselines, blurred
-from terratrain_tasks.dunes.cover import Outcomes
+from terratrain_tasks.dunes.cover import Outcomes, threat
 from terratrain_tasks.dunes.data import field_of
 from terratrain_tasks.dunes.field import Field
 from terratrain_tasks.dunes.model import Forecaster, Stepper, cannot_supply
@@ -99,7 +100,11 @@ class Scores:
         self.film = self.film or Film(
             np.append(0, days[shown]), truth, forecast + 0 * last, field.cell
         )
-        self._tally_arrivals(forecast / depth, truth / depth, core, travel[shown][-1])
+        looks = zip(
+            torch.from_numpy(forecast[1:] / depth), days[shown] / days[shown][-1], strict=True
+        )
+        worst = np.max([threat(*look).numpy() for look in looks], axis=0)
+        self._tally_arrivals(worst, truth / depth, core, travel[shown][-1])
 
         others = baselines(scene if len(origin.frames) > 1 else _with_motion(origin))
         start = scene.sand[-1].cpu().numpy()
@@ -112,10 +117,10 @@ class Scores:
             self.cover.add(forecasts[at][scored] / depth, truths[at][scored] / depth, travel[at])
 
     def _tally_arrivals(
-        self, forecast: np.ndarray, truth: np.ndarray, core: np.ndarray, travel: float
+        self, worst: np.ndarray, truth: np.ndarray, core: np.ndarray, travel: float
     ) -> None:
         """Whether sand came, at any time, to any cell of each bare plot of a building's size."""
-        maps = np.stack([truth[0], forecast.max(axis=0), truth.max(axis=0)])
+        maps = np.stack([truth[0], worst, truth.max(axis=0)])
         seen = core & np.isfinite(maps).all(axis=0)
         start, said, came = ndimage.maximum_filter(np.nan_to_num(maps), _BUILDING, axes=(1, 2))
         self.arrival.add(said[seen & (start <= 1)], came[seen & (start <= 1)], travel)

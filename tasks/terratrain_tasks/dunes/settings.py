@@ -3,7 +3,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
-from terratrain.config.settings import DataSettings, ModelSettings, Settings
+from terratrain.config.settings import DataSettings, ModelSettings, Settings, TrainerSettings
 
 
 @dataclass
@@ -46,6 +46,7 @@ class DuneModel(ModelSettings):
 class DuneSettings(Settings):
     data: DuneData = field(default_factory=DuneData)
     model: DuneModel = field(default_factory=DuneModel)
+    trainer: TrainerSettings = field(default_factory=lambda: TrainerSettings(cooldown=0.9))
 
 
 @dataclass
