@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Arrays",
     "Batch",
+    "Derive",
     "Descend",
     "Plan",
     "Record",
@@ -94,6 +95,19 @@ class Reduce:
 
 
 @dataclass
+class Derive:
+    """Records made from the prepared ones, such as a frozen encoder's features.
+
+    They are computed once and cached as shards, for every run with the same data, the same
+    weights in `network` and the same `key`. They keep their rows, and go through `unpack` too.
+    """
+
+    function: Callable[[Arrays], Arrays]  # from an unpacked record
+    key: Any  # JSON: whatever else the result depends on
+    network: nn.Module | None = None
+
+
+@dataclass
 class Stage:
     """Each step applies the updates in turn. The trainer's settings override the numbers."""
 
@@ -102,6 +116,10 @@ class Stage:
     batch_size: int = 32
     name: str = "train"
     keep_best: bool = False  # end with the weights that validated best, not the last ones
+    derive: Derive | None = None  # its records, and after the last stage those of `evaluate`
+    # A sweep's trials train an earlier stage of Descend updates once, if they agree in the data,
+    # the trainer, its networks' first weights and this: JSON of whatever else its losses use.
+    shared_key: Any = None
 
 
 @dataclass
@@ -161,6 +179,10 @@ class Task(nn.Module):
 
     def stages(self) -> list[Stage]:
         raise NotImplementedError
+
+    def pretrained(self) -> dict[str, Tensor]:
+        """Weights from elsewhere to start from. A saved or resumed model does not ask again."""
+        return {}
 
     # Results
 

@@ -21,6 +21,8 @@ _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 50  # rows
 _MOST_BYTES = 100_000_000
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
+_YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})\b,?(.*)"
+_SPREADSHEET_EPOCH = pd.Timestamp("1899-12-30")
 _POWERS = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
 _NUMBER = (
     r"([+-]?(?:[1-9]\d{{0,2}}(?:[{group}\s'\u2019_]\d{{2,3}})*[{group}\s'\u2019_]\d{{3}}|\d*))"
@@ -57,6 +59,26 @@ class Table:
             return comma  # semicolons are how spreadsheets make room for decimal commas
         self.refuse(has_comma, "could be thousands or a decimal. Write 1234 or 1.234")
         return point
+
+    def times(self, column: str) -> pd.Series:
+        """In UTC. Whether 5/6/19 has the day or the month first follows from the other rows."""
+        cells = self.cells[column].astype(str)
+        short = cells.str.extract(_YEAR_LAST).dropna()
+        first, second = short[0].astype(int), short[2].astype(int)
+        day_first = (first > 12).any() or (short[1] == ".").any()
+        if not day_first and not (second > 12).any():
+            problem = "could have the day or the month first. Write dates as 2019-05-12"
+            self.refuse((first != second).to_frame(column), problem)
+        day, month = (short[0], short[2]) if day_first else (short[2], short[0])
+        year = short[3].map(lambda y: y if y[2:] else f"{19 if y > '68' else 20}{y}").astype(str)
+        cells.update(year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + short[4])
+        serial = cells[cells.str.fullmatch(r"\d{5}([.,]\d+)?")].str.replace(",", ".").astype(float)
+        cells.update((_SPREADSHEET_EPOCH + pd.to_timedelta(serial, "D").dt.round("s")).astype(str))
+        # Without a year, the parser would make one up.
+        dated = cells.where(cells.str.contains(r"\d{4}|[A-Za-z]{3}-\d\d"))
+        times = pd.to_datetime(dated, format="mixed", utc=True, errors="coerce")
+        self.refuse(times.isna().to_frame(column), "is not a time. Write it as 2019-05-12 18:30")
+        return times.dt.tz_localize(None).astype("datetime64[s]")
 
     def refuse(self, wrong: pd.DataFrame, problem: str) -> None:
         """Raise for the first cell that is marked wrong, if there is one."""

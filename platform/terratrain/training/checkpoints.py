@@ -2,6 +2,7 @@
 
 import hashlib
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -35,6 +36,14 @@ def _folders(run: Run) -> list[Path]:
 def _sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def weights_digest(weights: Mapping[str, Tensor]) -> str:
+    checksum = hashlib.sha256()
+    for name, tensor in sorted(weights.items()):
+        checksum.update(f"{name}{tuple(tensor.shape)}".encode())
+        checksum.update(tensor.detach().cpu().numpy().tobytes())
+    return checksum.hexdigest()
 
 
 def save(run: Run, checkpoint: Checkpoint, keep: int) -> None:

@@ -15,9 +15,11 @@ from terratrain.task import Arrays, Task
 from terratrain.tracking.run import Run
 from terratrain.training.backend import World
 from terratrain.training.checkpoints import Checkpoint, load_newest
+from terratrain.training.derive import derived
 from terratrain.training.loop import Control, StageLoop
 from terratrain.training.meter import device_name
 from terratrain.training.setup import precision, stages_of, zero_stage
+from terratrain.training.sharing import SharedStage
 
 
 def fit(run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | None = None) -> None:
@@ -38,22 +40,37 @@ def fit(run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | No
     def build() -> Task:
         """Anew after each stage, since ZeRO takes the networks apart."""
         task = build_task(settings, shards.facts, run.folder)
-        task.load_state_dict(task.state_dict() | state.weights)
+        pretrained = {} if state.step else task.pretrained()
+        task.load_state_dict(task.state_dict() | pretrained | state.weights)
         return task.to(world.device)
 
     task, first = build(), 0
     for index, steps in enumerate([stage.steps for stage in stages_of(task)]):
         if state.step < first + steps and not control.stopping:
-            with closing(StageLoop(task, index, first, shards, control)) as loop:
-                state = loop.train(state)
+            state = _train_stage(task, index, first, state, shards, control)
             task = build()
         first += steps
     if world.is_leader:
         # A run that was told to stop has no time to spare for scores.
         if state.step == first or control.out_of_time:
+            shards = derived(task, task.stages()[-1].derive, shards)
             _score(task.eval(), shards, run, state.step)
         save_model(task, run.refresh(), state.step)
         run.log("model", step=state.step)
+
+
+def _train_stage(
+    task: Task, index: int, first: int, state: Checkpoint, shards: Shards, control: Control
+) -> Checkpoint:
+    shared = SharedStage(task, index, first, shards, control.run, control.world)
+    if state.step == first and (taken := shared.take()):
+        return taken
+    shards = derived(task, task.stages()[index].derive, shards)
+    with closing(StageLoop(task, index, first, shards, control)) as loop:
+        ended = loop.train(state)
+    if state.step == first:
+        shared.offer(ended)
+    return ended
 
 
 @torch.no_grad()
