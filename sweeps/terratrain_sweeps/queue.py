@@ -76,7 +76,7 @@ class TrialQueue(Searcher):
                 check_same_data(run, trial.shards)
         to_run = [
             (point, chain)
-            for chain in chains(trials, self.sweep.trunk)
+            for chain in self.sweep.in_order(chains(trials, self.sweep.trunk))
             if not all(is_settled(runs[cell]) for cell in chain.cells)
         ]
         self.waiting += to_run
@@ -113,6 +113,7 @@ class TrialQueue(Searcher):
         for cell, fork_at in zip(chain.cells, chain.forks, strict=True):
             trial = self.sweep.trial(self.points[point] | self.grid[cell])
             spec = trial.spec | {"parent": self.run.run_id, "overrides": dump(trial.overrides)}
+            spec["shares_stages"] = self.sweep.settings.share_stages
             if len(chain.cells) > 1:
                 spec |= {"trunk": chain.trunk, "fork_at": fork_at if cell != chain.cells[-1] else 0}
             jobs.append(Job(self._run_of(point, cell).folder, spec, trial.shards.location))

@@ -16,15 +16,17 @@ from terratrain.config.presets import preset, preset_names
 from terratrain.config.settings import Settings as RunSettings
 from terratrain.data.prepare import prepare
 from terratrain.data.shards import Shards
+from terratrain.data.write import csv_text
 from terratrain.errors import RunError, UserError
 from terratrain.files import digest
 from terratrain.launch.spec import inherited, run_spec, settings_for, shards_to_resume
 from terratrain.plugins import installed
 from terratrain.tracking.provenance import provenance
 from terratrain.tracking.run import FINISHED, OUT_OF_TIME, RUNNING, Run, Stopped
-from terratrain_sweeps.plan import Overrides, Trial, check_count, combinations
+from terratrain_sweeps.plan import Chain, Overrides, Trial, check_count, combinations
 
 if TYPE_CHECKING:
+    import pandas as pd
     from matplotlib.figure import Figure
     from optuna.distributions import BaseDistribution
 
@@ -36,6 +38,7 @@ class SweepSettings:
     grid: dict[str, Any] = field(default_factory=dict)  # KEY=[values]: every combination runs
     metric: str = "val_loss"
     mode: Literal["min", "max"] = "min"
+    share_stages: bool = True  # an early stage that several trials have in common trains once
     retries: NonNegativeInt = 2  # for a trial whose process dies
     at_once: PositiveInt | None = None  # trials; by default as many as fit
 
@@ -46,6 +49,7 @@ class Analysis:
     values: dict[str, Any] = field(default_factory=dict)
     figures: dict[str, Figure] = field(default_factory=dict)
     pages: dict[str, str] = field(default_factory=dict)  # HTML, by file name
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
 
 class Sweep:
@@ -73,6 +77,10 @@ class Sweep:
     def trunk(self, trial: Trial) -> tuple[str, int] | None:
         """A name that trials share if they begin alike, and the step at which this one parts."""
         return None
+
+    def in_order(self, chains: list[Chain]) -> list[Chain]:
+        """The order in which trials start. They come with the longest first."""
+        return chains
 
     def name_of(self, overrides: Overrides) -> str:
         return " ".join(
@@ -210,6 +218,8 @@ class Sweep:
             sweep.log_figure(name, figure)
         for name, page in analysis.pages.items():
             sweep.log_text(f"reports/{name}", page)
+        for name, table in analysis.tables.items():
+            sweep.log_text(f"tables/{name}.csv", csv_text(table))
         numbers = {k: v for k, v in analysis.values.items() if isinstance(v, float)}
         numbers[f"best_{self.settings.metric}"] = best.metrics[self.settings.metric]
         sweep.log_metrics(len(runs), {name: [value] for name, value in numbers.items()})

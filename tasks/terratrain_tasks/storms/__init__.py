@@ -1,0 +1,1 @@
+"""Storm prediction from satellite and radar images."""

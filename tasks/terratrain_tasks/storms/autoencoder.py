@@ -1,0 +1,112 @@
+"""The masked autoencoder of He et al. (2021), for the sensors that share one image size."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad
+
+from terratrain.task import SampleRandom
+from terratrain_tasks.storms.settings import StormModel
+from terratrain_tasks.storms.transformer import Transformer, learned, sine_cosine
+
+
+class Grid:
+    """An image as patches. Where they do not fit, the edge is filled with missing pixels."""
+
+    def __init__(self, shape: Sequence[int], patch: int) -> None:
+        self.height, self.width = shape
+        self.patch, self.rows, self.columns = patch, -(-shape[0] // patch), -(-shape[1] // patch)
+        self.count = self.rows * self.columns
+
+    def shuffled(self, random: SampleRandom) -> np.ndarray:
+        """An order of the patches for each sample."""
+        return random.uniform(self.count).argsort(axis=1)
+
+    def patches(self, images: Tensor) -> Tensor:
+        """(batch, y, x) to (batch, patches, pixels)."""
+        edges = (0, -self.width % self.patch, 0, -self.height % self.patch)
+        tiles = pad(images.float(), edges, value=torch.nan)
+        tiles = tiles.view(-1, self.rows, self.patch, self.columns, self.patch)
+        return tiles.transpose(2, 3).reshape(len(images), self.count, -1)
+
+    def images(self, patches: Tensor) -> Tensor:
+        tiles = patches.view(-1, self.rows, self.columns, self.patch, self.patch).transpose(2, 3)
+        return tiles.reshape(len(patches), self.rows * self.patch, -1)[
+            :, : self.height, : self.width
+        ]
+
+
+class Encoder(nn.Module):
+    positions: Tensor
+
+    def __init__(self, grid: Grid, sensors: int, model: StormModel) -> None:
+        super().__init__()
+        width = model.encoder_width
+        self.embed = nn.Linear(grid.patch**2, width)
+        self.transformer = Transformer(width, model.encoder_layers)
+        self.register_buffer("positions", sine_cosine(grid.rows, grid.columns, width), False)
+        content = learned(sensors, width)  # drawn in any case, so that ablations start alike
+        self.content = content if sensors > 1 and model.autoencoder_content else None
+
+    def forward(self, patches: Tensor, sensor: int, places: Tensor | None = None) -> Tensor:
+        """`sensor` numbers the images' among this encoder's. `places` are the patches' own."""
+        x = self.embed(patches.nan_to_num())
+        x = x + (self.positions if places is None else self.positions[places])
+        return self.transformer(x if self.content is None else x + self.content[sensor])
+
+
+class Decoder(nn.Module):
+    positions: Tensor
+
+    def __init__(self, grid: Grid, model: StormModel) -> None:
+        super().__init__()
+        width = model.decoder_width
+        self.embed, self.mask_token = nn.Linear(model.encoder_width, width), learned(width)
+        self.transformer = Transformer(width, model.decoder_layers)
+        self.pixels = nn.Linear(width, grid.patch**2)
+        nn.init.zeros_(self.pixels.weight)
+        nn.init.zeros_(self.pixels.bias)
+        self.register_buffer("positions", sine_cosine(grid.rows, grid.columns, width), False)
+
+    def forward(self, encoded: Tensor, order: Tensor) -> Tensor:
+        visible = encoded.shape[1]
+        masks = self.mask_token.expand(len(order), order.shape[1] - visible, -1)
+        x = torch.cat([self.embed(encoded), masks], dim=1) + self.positions[order]
+        return self.pixels(self.transformer(x, wanted=slice(visible, None)))
+
+
+class Autoencoder(nn.Module):
+    def __init__(self, grid: Grid, sensors: int, model: StormModel) -> None:
+        super().__init__()
+        self.grid = grid
+        self.visible = min(max(round(grid.count * (1 - model.mask_share)), 1), grid.count - 1)
+        self.encoder, self.decoder = Encoder(grid, sensors, model), Decoder(grid, model)
+
+    def forward(self, images: Tensor, sensor: int, order: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The hidden patches: rebuilt, guessed as the mean of the visible ones, and true.
+
+        `order` shuffles each image's patches, and the first are the visible ones. The decoder
+        works in units of their mean and spread, which suits an empty sky as well as a storm.
+        """
+        patches = self.grid.patches(images).take_along_dim(order[..., None], dim=1)
+        seen, hidden = patches[:, : self.visible], patches[:, self.visible :]
+        mean = seen.nanmean((1, 2), keepdim=True).nan_to_num()
+        spread = (seen - mean).square().nanmean((1, 2), keepdim=True).nan_to_num().sqrt()
+        encoded = self.encoder(seen, sensor, order[:, : self.visible])
+        return mean + spread * self.decoder(encoded, order), mean, hidden
+
+    def views(self, image: Tensor, rebuilt: Tensor, order: Tensor) -> Tensor:
+        """Of a batch of one: the visible patches, those with the rebuilt ones, and the truth."""
+        patches = self.grid.patches(image).repeat(3, 1, 1)
+        hidden = order[0, self.visible :]
+        patches[0, hidden], patches[1, hidden] = torch.nan, rebuilt[0]
+        return self.grid.images(patches)
+
+
+def squared_error(guess: Tensor, truth: Tensor) -> Tensor:
+    """Each image's mean over the pixels that are not missing."""
+    known = ~truth.isnan()
+    squares = ((guess - truth.nan_to_num()) * known).square()
+    return squares.sum((1, 2)) / known.sum((1, 2)).clamp(min=1)

@@ -1,0 +1,83 @@
+"""SEVIR's catalog: a row for each event and sensor, saying where its images are."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from terratrain.data.table import Table, read_table
+from terratrain.errors import UserError
+
+SENSORS = ("ir069", "ir107", "vil", "vis")
+MOST_ROWS = 1_000_000
+_NEEDED = ("id", "file_name", "file_index", "img_type", "time_utc")
+_CORNERS = {"lat": ["llcrnrlat", "urcrnrlat"], "lon": ["llcrnrlon", "urcrnrlon"]}
+_OPTIONAL = ("minute_offsets", "episode_id", "event_type", "size_x", "size_y")
+_BLANKS = ("", "nan", "na", "n/a", "none", "null", "-")
+
+
+def read_catalog(path: Path, sensors: Sequence[str] = SENSORS) -> pd.DataFrame:
+    """The rows of these sensors, by their number in the file."""
+    columns = (*_NEEDED, *_OPTIONAL, *_CORNERS["lat"], *_CORNERS["lon"])
+    table = read_table(path, {name: [name] for name in columns}, MOST_ROWS)
+    if absent := [name for name in _NEEDED if name not in table]:
+        raise UserError(f"{table.name} has no column {absent[0]!r}. Give SEVIR's CATALOG.csv.")
+    kinds = table.cells["img_type"].str.lower()
+    if not kinds.isin(sensors).any():
+        raise UserError(
+            f"{table.name} has no rows of {' or '.join(sensors)}. Its img_type is: "
+            f"{', '.join(sorted(set(kinds))[:8]) or 'empty'}."
+        )
+    table = replace(table, cells=table.cells[kinds.isin(sensors)])
+    cells = table.cells
+    table.refuse(cells[["id", "file_name"]] == "", "is empty. Fill it in or delete the row")
+    names = cells["file_name"].str.replace("\\", "/")
+    outside = names.str.contains(r"^/|:|(?:^|/)\.\.(?:/|$)").to_frame()
+    table.refuse(outside, "leads outside the data's folder. Give a path within it")
+    counts = table.numbers([name for name in ("file_index", "size_x", "size_y") if name in table])
+    table.refuse((counts % 1 != 0) | (counts.abs() > 1e9), "is not a whole number. Correct it")
+    rows = counts.astype(int).assign(
+        id=cells["id"],
+        sensor=kinds,
+        file_name=names,
+        time=table.times("time_utc"),
+        offsets=_offsets(table),
+        episode=text_column(table, "episode_id").str.replace(r"[.,]0+$", "", regex=True),
+        **{name: _centre(table, corners) for name, corners in _CORNERS.items()},
+    )
+    if "event_type" in table:
+        rows["event_type"] = event_types(text_column(table, "event_type"))
+    return rows.drop_duplicates(["id", "sensor", "file_name", "file_index"])
+
+
+def text_column(table: Table, column: str) -> pd.Series:
+    return without_blanks(table.cells.get(column, pd.Series("", table.cells.index)))
+
+
+def without_blanks(cells: pd.Series) -> pd.Series:
+    """As text, with the usual ways to write "nothing" made empty."""
+    cells = cells.fillna("").astype(str)
+    return cells.mask(cells.str.lower().isin(_BLANKS), "")
+
+
+def event_types(cells: pd.Series) -> pd.Series:
+    """One spelling for each type, whatever its letter case."""
+    return without_blanks(cells).str.strip().str.title()
+
+
+def _offsets(table: Table) -> pd.Series | None:
+    """Each frame's minutes after time_utc."""
+    if "minute_offsets" not in table:
+        return None
+    cells = table.cells["minute_offsets"].str.lstrip("'").str.replace("\N{MINUS SIGN}", "-")
+    wrong = ~cells.str.fullmatch(r"[+-]?\d{1,9}(:[+-]?\d{1,9})*").astype(bool)
+    table.refuse(wrong.to_frame(), "is not a list of minutes. Write it as -120:-115:-110")
+    parsed = {text: np.array(text.split(":"), int) for text in set(cells)}
+    return cells.map(parsed.get)
+
+
+def _centre(table: Table, corners: list[str]) -> pd.Series:
+    degrees = [text_column(table, corner).str.replace(",", ".") for corner in corners]
+    return sum(pd.to_numeric(corner, errors="coerce") for corner in degrees) / 2

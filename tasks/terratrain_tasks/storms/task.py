@@ -1,0 +1,366 @@
+"""Storm prediction from several sensors, after Lin et al. (2023).
+
+autoencoders -> their features, cached -> dates -> classifier -> a head for rare types
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+import xarray as xr
+from torch import Tensor, nn
+from torch.nn.functional import binary_cross_entropy_with_logits
+
+from terratrain.config.overrides import parse, split, validate
+from terratrain.console import say
+from terratrain.errors import UserError, unknown
+from terratrain.task import (
+    Arrays,
+    Batch,
+    Derive,
+    Descend,
+    Plan,
+    Reduce,
+    Report,
+    SampleRandom,
+    Stage,
+    Task,
+)
+from terratrain_tasks.storms import data as storm_data
+from terratrain_tasks.storms import features, inputs, logistic
+from terratrain_tasks.storms.autoencoder import squared_error
+from terratrain_tasks.storms.baselines import STATISTICS
+from terratrain_tasks.storms.dates import DateVectors
+from terratrain_tasks.storms.events import open_events
+from terratrain_tasks.storms.forecast import Calibration, Case, as_dataset
+from terratrain_tasks.storms.model import Classifier, Representation, Standardizer, seed_part
+from terratrain_tasks.storms.pretrained import Pretrained, Resize
+from terratrain_tasks.storms.rare_types import TypeRule
+from terratrain_tasks.storms.settings import StormData, StormSettings
+from terratrain_tasks.storms.split import VALIDATION
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_WEIGHT_DECAY = 0.05
+_DATE_LR = 0.03
+_FOR_SCORES = ("storm", "kind", "split", "date", "context", "errors")
+
+
+class Storms(Task):
+    """Say whether satellite and radar images show a storm, and of which type."""
+
+    Settings = StormSettings
+    synthetic_name = "sevir"
+    is_standardized: Tensor
+    statistics_fit: Tensor
+
+    def __init__(self, settings: StormSettings, facts: dict[str, Any]) -> None:
+        super().__init__(settings, facts)
+        model, types = settings.model, len(facts["types"])
+        self.is_labelled = bool(facts["baselines"])
+        self._check_settings()
+        self.names = [name for name in facts["sensors"] if name in (model.sensors or [name])]
+        self.sensors = [facts["sensors"].index(name) for name in self.names]
+        self.dates: DateVectors | None = None
+        self.standardizers = nn.ModuleList()
+        self.classifier: Classifier | Pretrained
+        self.representation: Representation | Resize
+        if model.baseline:
+            self.classifier = Pretrained(len(self.sensors), types, model)
+            self.representation = Resize(self.sensors, self.classifier.side)
+        else:
+            shapes = {sensor: facts["shapes"][sensor] for sensor in self.sensors}
+            self.representation = Representation(shapes, model, settings.seed)
+            sizes = [(self.representation.length(n), self.representation.width) for n in shapes]
+            self.standardizers.extend(Standardizer(*size) for size in sizes)
+            if model.date:
+                seed_part(settings.seed, 0)
+                self.dates = DateVectors(model.date_width, model.window)
+                sizes.append((2 * model.window + 1, model.date_width))
+            seed_part(settings.seed, 1)
+            self.classifier = Classifier(sizes, types, model)
+        width = self.classifier.description_width
+        self.type_rule = TypeRule(facts["type_counts"], width, model.rare_types)
+        self.calibration = Calibration(len(facts["leads"]), len(self.sensors))
+        self.register_buffer("is_standardized", torch.zeros(()))
+        self.register_buffer("statistics_fit", torch.zeros(len(STATISTICS) * len(self.sensors) + 2))
+
+    def _check_settings(self) -> None:
+        model = self.settings.model
+        if model.network:
+            raise UserError("This task has several networks to replace. Leave out model.network.")
+        for name in set(model.sensors or ()) - set(self.facts["sensors"]):
+            raise unknown("sensor", name, self.facts["sensors"])
+        pretrains = model.autoencoders and model.autoencoder_steps and not model.baseline
+        if not (self.is_labelled or pretrains):
+            raise UserError("Without labels only the autoencoders can train. Add data.labels=FILE.")
+
+    def describe(self) -> str:
+        facts, rows = self.facts, self.facts["rows"].values()
+        sensors = [
+            f"{name} ({facts['shapes'][n][1]} x {facts['shapes'][n][0]})"
+            for n, name in zip(self.sensors, self.names, strict=True)
+        ]
+        counts = [
+            f"{events:,}" + f" ({storms:,} storms)" * self.is_labelled
+            for events, storms in zip(rows, facts["storms"], strict=True)
+        ]
+        when = f" from {facts['test_from']} on" * (self.settings.data.split == "time")
+        parts = [
+            f"Sensors: {', '.join(sensors)}.",
+            f"Events: {counts[0]} to train, {counts[1]} to validate, {counts[2]} to test{when}.",
+            storm_data.describe_skipped(facts["skipped"]),
+        ]
+        if isinstance(self.classifier, Pretrained):
+            parts.append(f"Baseline: {self.classifier.kind}, {self.classifier.name}.")
+        if not self.is_labelled:
+            parts.append("There are no labels, so only the autoencoders train.")
+        return " ".join(parts + ["The data is synthetic."] * facts["synthetic"])
+
+    # Data
+
+    @classmethod
+    def plan(cls, data: StormData) -> Plan:
+        return storm_data.plan(data)
+
+    def unpack(self, record: Arrays) -> Arrays:
+        return storm_data.standardized(record, self.facts)
+
+    def cut(self, record: Arrays, samples: np.ndarray, split: str, random: SampleRandom) -> Arrays:
+        """From whatever the record holds: images, some sensors' images, or features."""
+        arrays = {name: record[name][samples] for name in features.LABELS}
+        arrays["present"] = record["present"][samples, 0][:, self.sensors]
+        dropout = self.settings.model.sensor_dropout * (split == "train")
+        kept = arrays["present"] & (random.uniform(len(self.sensors)) >= dropout)
+        arrays["kept"] = np.where(kept.any(1, keepdims=True), kept, arrays["present"])
+        for sensor in self.sensors:
+            for name in {f"image{sensor}", f"features{sensor}"} & record.keys():
+                arrays[name] = record[name][samples, 0]
+            if f"image{sensor}" in record and isinstance(self.representation, Representation):
+                arrays[f"order{sensor}"] = self.representation.grids[sensor].shuffled(random)
+        if self.dates:  # last, so that the other draws are the same without dates
+            arrays["days"] = self.dates.draw(random)
+        return arrays
+
+    def _encoded(self, record: Arrays) -> Arrays:
+        if f"features{self.sensors[0]}" in record:
+            return record
+        return features.encoded(self.representation, self.statistics_fit.device, record)
+
+    # Training
+
+    def _rebuilding_loss(self, method: Representation, name: str, batch: Batch) -> Tensor:
+        errors = []
+        for own, sensor in enumerate(method.groups[name]):
+            images, order = batch[f"image{sensor}"], batch[f"order{sensor}"]
+            rebuilt, _, truth = method.autoencoders[name](images, own, order)
+            errors.append(squared_error(rebuilt, truth))
+        return torch.stack(errors).mean(0)
+
+    @torch.no_grad()
+    def _features(self, batch: Batch) -> list[Tensor]:
+        return [
+            batch[f"features{sensor}"]
+            if f"features{sensor}" in batch
+            else self.representation(sensor, batch[f"image{sensor}"])
+            for sensor in self.sensors
+        ]
+
+    def _classify(self, batch: Batch, present: Tensor) -> tuple[Tensor, Tensor]:
+        sequences = self._features(batch)
+        for place, standardize in enumerate(self.standardizers):
+            sequences[place] = standardize(sequences[place])
+        if self.dates:
+            sequences.append(self.dates.around(batch["day"]))
+            present = torch.cat([present, torch.ones_like(present[:, :1])], dim=1)
+        return self.classifier(sequences, present)
+
+    def loss(self, batch: Batch) -> Tensor:
+        """The cross-entropy of storm against normal. The gradient also holds that of the types,
+        which stays out of the value so that every remedy for rare types measures one thing."""
+        logits, _ = self._classify(batch, batch["kept"])
+        of_types = self.type_rule.loss(logits[:, 1:], batch["kind"])
+        return _storm_loss(logits, batch) + (of_types - of_types.detach())
+
+    def _standardization(self) -> Reduce:
+        """One pass over the features, before the classifier's first step."""
+
+        def moments(batch: Batch) -> dict[str, Tensor]:
+            return {
+                str(place): Standardizer.moments(sequence, batch["present"][:, place])
+                for place, sequence in enumerate(self._features(batch))
+            }
+
+        def fit(totals: dict[str, Tensor]) -> Tensor:
+            for standardizer, total in zip(self.standardizers, totals.values(), strict=True):
+                standardizer.fit(total)  # type: ignore[operator]
+            return self.is_standardized.fill_(1)
+
+        def settled() -> Tensor | None:
+            return self.is_standardized if self.is_standardized else None
+
+        return Reduce(moments, fit, "standardized", settled)
+
+    def _type_refit(self) -> Reduce:
+        def statistics(batch: Batch) -> dict[str, Tensor]:
+            logits, description = self._classify(batch, batch["present"])
+            loss = torch.stack([_storm_loss(logits, batch).sum(), batch["weight"].sum()])
+            return self.type_rule.statistics(description, batch["kind"]) | {"loss": loss}
+
+        def refit(totals: dict[str, Tensor]) -> Tensor:
+            self.type_rule.refit(totals)
+            return totals["loss"][0] / totals["loss"][1]
+
+        return Reduce(statistics, refit)
+
+    def _autoencoder_stages(self, method: Representation) -> list[Stage]:
+        model, stages = self.settings.model, []
+        for name, autoencoder in method.autoencoders.items() if model.autoencoder_steps else ():
+            loss, sensors = partial(self._rebuilding_loss, method, name), method.groups[name]
+            stage = Stage(
+                [Descend(autoencoder, loss, model.autoencoder_lr, weight_decay=_WEIGHT_DECAY)],
+                model.autoencoder_steps,
+                model.batch_size,
+                f"autoencoder_{name}",
+                shared_key=[sensors, model.mask_share],
+            )
+            if self.is_labelled:  # otherwise the last of these gives the records to score
+                stage.derive = Derive(partial(features.some_images, sensors), sensors)
+            stages.append(stage)
+        return stages
+
+    def stages(self) -> list[Stage]:
+        model, method = self.settings.model, self.representation
+        stages = self._autoencoder_stages(method) if isinstance(method, Representation) else []
+        if not self.is_labelled:
+            return stages
+        cached = Derive(self._encoded, method.key, method)
+        stage = partial(Stage, batch_size=model.batch_size, derive=cached)
+        if (dates := self.dates) and model.date_steps:
+            word2vec = Descend(dates, lambda batch: dates(batch["days"]), _DATE_LR, weight_decay=0)
+            stages.append(
+                stage([word2vec], model.date_steps, name="dates", shared_key=model.window)
+            )
+        is_pretrained = isinstance(self.classifier, Pretrained) and self.classifier.name != "tiny"
+        lr = model.pretrained_lr if is_pretrained else model.classifier_lr
+        updates: list[Descend | Reduce] = [self._standardization()] if self.standardizers else []
+        updates.append(Descend(self.classifier, self.loss, lr, weight_decay=_WEIGHT_DECAY))
+        stages.append(stage(updates, model.classifier_steps, name="classifier", keep_best=True))
+        if self.type_rule.remedy == "refit":
+            stages.append(stage([self._type_refit()], 1, name="types"))
+        return stages
+
+    def pretrained(self) -> dict[str, Tensor]:
+        if not isinstance(self.classifier, Pretrained):
+            return {}
+        return {f"classifier.{k}": v for k, v in self.classifier.published_weights().items()}
+
+    # Results
+
+    @torch.no_grad()
+    def _said(self, record: Arrays, cases: Sequence[Case]) -> Arrays:
+        """Of an encoded record: each case's `logits` and sensors `present`, and the first's
+        scores for the `types`. They have a row for each event."""
+        leads, count = [case.lead for case in cases], len(record["day"])
+        present = record["present"][:, leads][..., self.sensors]
+        present &= np.array([np.arange(len(self.sensors)) != case.without for case in cases])
+        arrays = {f"features{n}": record[f"features{n}"][:, leads] for n in self.sensors}
+        arrays |= {"day": np.repeat(record["day"][:, None], len(cases), 1), "present": present}
+        device = self.statistics_fit.device
+        batch = {k: torch.as_tensor(v, device=device).flatten(0, 1) for k, v in arrays.items()}
+        logits, description = self._classify(batch, batch["present"])
+        types = self.type_rule(logits[:: len(cases), 1:], description[:: len(cases)])
+        return {
+            "logits": logits[:, 0].view(count, -1).cpu().numpy(),
+            "types": types.cpu().numpy(),
+            "present": present,
+            "statistics": record["statistics"][:, self.sensors].reshape(count, -1),
+        }
+
+    def _scored(self, records: Iterable[Arrays]) -> tuple[Arrays, Arrays]:
+        """What the scores need of each event, and the autoencoders' pictures."""
+        parts, pictures = [], {}
+        for record in map(self._encoded, records):
+            said = self._said(record, self.calibration.cases) if self.is_labelled else {}
+            parts.append({name: record[name] for name in _FOR_SCORES if name in record} | said)
+            pictures |= {n: record[f"picture{n}"] for n in self.sensors if f"picture{n}" in record}
+        return _joined(parts), dict(zip(self.names, pictures.values(), strict=False))
+
+    def calibrate(self, records: Iterable[Arrays]) -> None:
+        if self.is_labelled:
+            events, _ = self._scored(one for one in records if one["split"][0] == VALIDATION)
+            self.calibration.fit(events["logits"], events["storm"])
+            self.type_rule.calibrate(events["types"], events["kind"])
+            fitted = logistic.fit(events["statistics"], events["storm"])
+            self.statistics_fit.copy_(torch.tensor(fitted))
+
+    def evaluate(self, records: Iterable[Arrays]) -> Report:
+        from terratrain_tasks.storms import report as adding
+
+        report, (events, pictures) = Report(), self._scored(records)
+        if self.is_labelled:
+            fitted = self.statistics_fit.cpu().numpy()
+            adding.add_forecasts(report, events, self.calibration, fitted, self.names, self.facts)
+        if "errors" in events:
+            adding.add_reconstructions(
+                report, events, pictures, self.names, self.facts["synthetic"]
+            )
+        if VALIDATION in events["split"]:  # in the run itself
+            adding.add_skipped(report, self.facts["skipped"])
+        return report
+
+    def test_records(self, data: StormData) -> Iterable[Arrays]:
+        return inputs.to_score(data.source, self.settings.data, self.names, self.facts)
+
+    def open(self, source: Any) -> xr.Dataset:
+        return open_events(source, self.names)
+
+    def predict(self, dataset: xr.Dataset, horizon: int | str | None = None) -> xr.Dataset:
+        """From the images `horizon` before each event, in minutes or as a duration."""
+        if not self.is_labelled:
+            raise UserError("This model saw no labels. Train with data.labels and init_from.")
+        events = inputs.known_events(dataset, self.names, self.facts)
+        lead = inputs.lead_of(horizon, self.facts["leads"])
+        records = inputs.to_predict(events, self.facts["leads"][lead], self.facts)
+        said = _joined([self._said(self._encoded(self.unpack(one)), [Case()]) for one in records])
+        present, ids = said["present"][:, 0], events.table["id"].to_numpy(str)
+        seen, whole = present.any(1), present.all(1)
+        if not seen.any():
+            raise UserError(f"No event has an image {self.facts['leads'][lead]} minutes ahead.")
+        if not whole.all():
+            say(
+                f"{(seen & ~whole).sum():,} events are predicted with a sensor missing, and "
+                f"{(~seen).sum():,} are skipped for having no image. {' '.join(ids[~seen][:3])}"
+            )
+        probability, is_storm = self.calibration(said["logits"][:, 0], lead, present)
+        types = self.type_rule.probabilities(said["types"])
+        predicted = as_dataset(ids, probability, is_storm, self.facts["types"], types)
+        predicted.attrs["lead_minutes"] = self.facts["leads"][lead]
+        if self.facts["synthetic"] or "synthetic" in dataset.attrs:
+            predicted.attrs["synthetic"] = "true"
+        return predicted.isel(id=seen)
+
+    def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure:
+        from terratrain_tasks.storms import plots
+
+        return plots.prediction(prediction)
+
+    @classmethod
+    def synthesize(cls, path: Path, overrides: Sequence[str]) -> None:
+        from terratrain_tasks.storms.synthetic import SyntheticSevir, write_synthetic
+
+        write_synthetic(path, validate(SyntheticSevir, parse(SyntheticSevir, split(overrides))))
+
+
+def _storm_loss(logits: Tensor, batch: Batch) -> Tensor:
+    return binary_cross_entropy_with_logits(logits[:, 0], batch["storm"], reduction="none")
+
+
+def _joined(parts: Sequence[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
