@@ -1,41 +1,11 @@
 """The masked autoencoder of He et al. (2021), for the sensors that share one image size."""
 
-from collections.abc import Sequence
-
-import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
-from terratrain.task import SampleRandom
+from terratrain_tasks.storms.grid import Grid
 from terratrain_tasks.storms.settings import StormModel
 from terratrain_tasks.storms.transformer import Transformer, learned, sine_cosine
-
-
-class Grid:
-    """An image as patches. Where they do not fit, the edge is filled with missing pixels."""
-
-    def __init__(self, shape: Sequence[int], patch: int) -> None:
-        self.height, self.width = shape
-        self.patch, self.rows, self.columns = patch, -(-shape[0] // patch), -(-shape[1] // patch)
-        self.count = self.rows * self.columns
-
-    def shuffled(self, random: SampleRandom) -> np.ndarray:
-        """An order of the patches for each sample."""
-        return random.uniform(self.count).argsort(axis=1)
-
-    def patches(self, images: Tensor) -> Tensor:
-        """(batch, y, x) to (batch, patches, pixels)."""
-        edges = (0, -self.width % self.patch, 0, -self.height % self.patch)
-        tiles = pad(images.float(), edges, value=torch.nan)
-        tiles = tiles.view(-1, self.rows, self.patch, self.columns, self.patch)
-        return tiles.transpose(2, 3).reshape(len(images), self.count, -1)
-
-    def images(self, patches: Tensor) -> Tensor:
-        tiles = patches.view(-1, self.rows, self.columns, self.patch, self.patch).transpose(2, 3)
-        return tiles.reshape(len(patches), self.rows * self.patch, -1)[
-            :, : self.height, : self.width
-        ]
 
 
 class Encoder(nn.Module):
@@ -103,6 +73,13 @@ class Autoencoder(nn.Module):
         hidden = order[0, self.visible :]
         patches[0, hidden], patches[1, hidden] = torch.nan, rebuilt[0]
         return self.grid.images(patches)
+
+
+def flipped(images: Tensor, flips: Tensor) -> Tensor:
+    """`flips` says for each image whether to mirror y, and whether x."""
+    for axis, chosen in enumerate(flips.unbind(1), 1):
+        images = torch.where(chosen[:, None, None], images.flip(axis), images)
+    return images
 
 
 def squared_error(guess: Tensor, truth: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ For n events, and the sensor numbered i, a record has:
     day                   (n,) the day of a leap year, from 0
     storm, kind           (n,) the labels: NaN for none, and the type's number or -1
     split, date, context  (n, ...) for the scores and the baselines only
+    identity              (n,) likewise: a hash of time and place
     statistics            (n, sensors, 4) likewise
     present               (n, leads, sensors) which images exist
     image{i}, scale{i}    (n, leads, y, x) packed as float16, and each image's offset and factor
@@ -72,6 +73,7 @@ class Recipe:
             "kind": pd.Index(self.facts["types"]).get_indexer(block["event_type"]),
             "split": block["split"].to_numpy(),
             "date": block["time"].to_numpy("datetime64[D]").astype(np.int64),
+            "identity": identities(block),
             "context": baselines.context(block),
         }
         sums, statistics, present = [], [], []

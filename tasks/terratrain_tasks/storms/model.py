@@ -8,11 +8,14 @@ from torch.nn.functional import avg_pool2d, max_pool2d
 
 from terratrain.data.random import hashed
 from terratrain.errors import UserError
-from terratrain_tasks.storms.autoencoder import Autoencoder, Grid
+from terratrain_tasks.storms.autoencoder import Autoencoder
+from terratrain_tasks.storms.grid import STATISTICS, Grid
 from terratrain_tasks.storms.settings import StormModel
 from terratrain_tasks.storms.transformer import Transformer, learned
 
-_PATCHES_A_SIDE = 8
+_PATCHES_A_SIDE, _MOST_PIXELS_A_SIDE = 8, 64  # by default
+_FEWEST_HEADS = 4  # so that the class token can look at each of four sensors
+_LEAST_SPREAD = 0.003  # features are stored as float16
 _EMBEDDING_SPREAD = 0.5  # about that of the projected tokens
 
 
@@ -26,11 +29,17 @@ class Representation(nn.Module):
 
     def __init__(self, shapes: dict[int, Sequence[int]], model: StormModel, seed: int) -> None:
         super().__init__()
-        patch = model.patch or max(max(map(max, shapes.values())) // _PATCHES_A_SIDE, 1)
-        self.grids = {sensor: Grid(shape, patch) for sensor, shape in shapes.items()}
-        self.sensors, self.pool = list(shapes), model.pool
-        self.key = [self.sensors, patch, model.pool, model.mask_share]  # with the weights
-        self.width = 2 * (model.encoder_width if model.autoencoders else patch**2)
+        largest = max(map(max, shapes.values()))
+        coarsen = model.coarsen or (1 if model.patch else -(-largest // _MOST_PIXELS_A_SIDE))
+        patch = model.patch or -(-largest // (coarsen * _PATCHES_A_SIDE))
+        self.grids = {sensor: Grid(shape, patch, coarsen) for sensor, shape in shapes.items()}
+        self.sensors, self.pool, self.has_statistics = list(shapes), model.pool, model.statistics
+        # What the features depend on, besides the weights.
+        self.key = [self.sensors, patch, coarsen, model.pool, model.statistics, model.mask_share]
+        # How much each channel of a token counts: the few statistics as much as all the others.
+        channels = model.encoder_width if model.autoencoders else patch**2
+        statistics = [(channels / STATISTICS) ** 0.5] * STATISTICS if model.statistics else []
+        self.emphasis = 2 * ([1.0] * channels + statistics)
         self.groups: dict[str, list[int]] = {}  # sensors by size, the smallest first
         for sensor in sorted(shapes, key=lambda sensor: self.grids[sensor].count):
             name = "x".join(map(str, dict.fromkeys(shapes[sensor])))
@@ -51,9 +60,10 @@ class Representation(nn.Module):
         name = next(name for name, sensors in self.groups.items() if sensor in sensors)
         return self.autoencoders[name], self.groups[name].index(sensor)  # type: ignore[return-value]
 
-    def length(self, sensor: int) -> int:
-        grid = self.grids[sensor]
-        return -(-grid.rows // self.pool) * -(-grid.columns // self.pool)
+    @property
+    def lengths(self) -> list[int]:
+        """Of each sensor's sequence."""
+        return [-(-g.rows // self.pool) * -(-g.columns // self.pool) for g in self.grids.values()]
 
     def forward(self, sensor: int, images: Tensor) -> Tensor:
         """(batch, y, x) to (batch, length, width): the mean and the peak of each window."""
@@ -62,6 +72,8 @@ class Representation(nn.Module):
         if self.autoencoders:
             autoencoder, own = self.autoencoder_of(sensor)
             tokens = autoencoder.encoder(tokens, own)
+        if self.has_statistics:
+            tokens = torch.cat([tokens, grid.statistics(images)], dim=2)
         planes = tokens.mT.unflatten(2, (grid.rows, grid.columns))
         window = min(self.pool, grid.rows), min(self.pool, grid.columns)
         pooled = [pool(planes, window, ceil_mode=True) for pool in (avg_pool2d, max_pool2d)]
@@ -73,12 +85,14 @@ class Standardizer(nn.Module):
     for every event, and the classifier would spend its first thousand steps on that."""
 
     mean: Tensor
-    spread: Tensor
+    scale: Tensor
 
-    def __init__(self, length: int, width: int) -> None:
+    def __init__(self, length: int, emphasis: Sequence[float]) -> None:
+        """`emphasis` is the spread that each channel gets."""
         super().__init__()
-        self.register_buffer("mean", torch.zeros(length, width))
-        self.register_buffer("spread", torch.ones(()))
+        self.emphasis = emphasis
+        self.register_buffer("mean", torch.zeros(length, len(emphasis)))
+        self.register_buffer("scale", torch.ones(len(emphasis)))
 
     @staticmethod
     def moments(features: Tensor, weight: Tensor) -> Tensor:
@@ -89,10 +103,11 @@ class Standardizer(nn.Module):
     def fit(self, moments: Tensor) -> None:
         mean, mean_square = moments[1:] / moments[0].clamp(min=1)
         self.mean.copy_(mean)
-        self.spread.copy_((mean_square - mean.square()).mean().clamp(min=1e-6).sqrt())
+        spread = (mean_square - mean.square()).mean(0).clamp(min=0).sqrt() + _LEAST_SPREAD
+        self.scale.copy_(spread.new_tensor(self.emphasis) / spread)
 
     def forward(self, features: Tensor) -> Tensor:
-        return (features - self.mean) / self.spread
+        return (features - self.mean) * self.scale
 
 
 class Heads(nn.Module):
@@ -116,8 +131,8 @@ class Classifier(nn.Module):
         """`sizes` are each sequence's length and width."""
         super().__init__()
         width, (lengths, widths) = model.width, zip(*sizes, strict=True)
-        self.transformer, self.class_token = Transformer(width, model.layers), learned(1, 1, width)
-        self.heads = Heads(width, types)
+        self.transformer = Transformer(width, model.layers, _FEWEST_HEADS)
+        self.class_token, self.heads = learned(1, 1, width), Heads(width, types)
         self.description_width = width * (1 + len(lengths))
         # Sequences of one width share a projection with no bias, so that saying where a token is
         # from is left to the content embeddings.

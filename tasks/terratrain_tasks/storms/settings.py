@@ -14,6 +14,7 @@ from pydantic import (
 from terratrain.config.settings import DataSettings, Location, ModelSettings, Settings, Share
 
 Width = Annotated[int, Field(gt=0, multiple_of=8)]
+Dropout = Annotated[float, Field(ge=0, lt=1)]
 Names = Annotated[list[str], Field(min_length=1)]
 
 
@@ -49,6 +50,8 @@ class StormModel(ModelSettings):
     autoencoders: bool = True  # false pools the patches themselves
     autoencoder_content: bool = True  # tell an autoencoder of several sensors which one it sees
     patch: PositiveInt | None = None  # pixels; by default an eighth of the largest image
+    # Pixels a side that the autoencoders see as one. Without `patch`, enough for at most 64 a side.
+    coarsen: PositiveInt | None = None
     mask_share: Share = 0.75
     encoder_width: Width = 32
     encoder_layers: PositiveInt = 2
@@ -61,13 +64,15 @@ class StormModel(ModelSettings):
     window: Annotated[int, Field(ge=0, le=182)] = 14  # T, in days before and after
     date_width: PositiveInt = 8
     date_steps: NonNegativeInt = 100
+    date_dropout: Dropout = 0.5  # a day of the year can single out a training event
 
-    pool: PositiveInt = 4  # patches a side
+    statistics: bool = True  # add each patch's mean, extremes and roughness to its token
+    pool: PositiveInt = 8  # patches a side
     width: Width = 32
     layers: PositiveInt = 1
     content: bool = True  # tell the classifier which sensor, or date, a token is from
     positions: bool = False
-    sensor_dropout: Annotated[float, Field(ge=0, lt=1)] = 0.05
+    sensor_dropout: Dropout = 0.05
     rare_types: Literal["refit", "adjust", "weights", "none"] = "refit"
     classifier_steps: PositiveInt = 400
     classifier_lr: PositiveFloat = 3e-3

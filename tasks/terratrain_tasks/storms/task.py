@@ -33,7 +33,7 @@ from terratrain.task import (
 )
 from terratrain_tasks.storms import data as storm_data
 from terratrain_tasks.storms import features, inputs, logistic
-from terratrain_tasks.storms.autoencoder import squared_error
+from terratrain_tasks.storms.autoencoder import flipped, squared_error
 from terratrain_tasks.storms.baselines import STATISTICS
 from terratrain_tasks.storms.dates import DateVectors
 from terratrain_tasks.storms.events import open_events
@@ -42,13 +42,14 @@ from terratrain_tasks.storms.model import Classifier, Representation, Standardiz
 from terratrain_tasks.storms.pretrained import Pretrained, Resize
 from terratrain_tasks.storms.rare_types import TypeRule
 from terratrain_tasks.storms.settings import StormData, StormSettings
-from terratrain_tasks.storms.split import VALIDATION
+from terratrain_tasks.storms.split import TRAIN, VALIDATION
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _WEIGHT_DECAY = 0.05
 _DATE_LR = 0.03
+_LABELS = ("day", "storm", "kind")
 _FOR_SCORES = ("storm", "kind", "split", "date", "context", "errors")
 
 
@@ -57,7 +58,6 @@ class Storms(Task):
 
     Settings = StormSettings
     synthetic_name = "sevir"
-    is_standardized: Tensor
     statistics_fit: Tensor
 
     def __init__(self, settings: StormSettings, facts: dict[str, Any]) -> None:
@@ -77,8 +77,9 @@ class Storms(Task):
         else:
             shapes = {sensor: facts["shapes"][sensor] for sensor in self.sensors}
             self.representation = Representation(shapes, model, settings.seed)
-            sizes = [(self.representation.length(n), self.representation.width) for n in shapes]
-            self.standardizers.extend(Standardizer(*size) for size in sizes)
+            emphasis, lengths = self.representation.emphasis, self.representation.lengths
+            self.standardizers.extend(Standardizer(length, emphasis) for length in lengths)
+            sizes = [(length, len(emphasis)) for length in lengths]
             if model.date:
                 seed_part(settings.seed, 0)
                 self.dates = DateVectors(model.date_width, model.window)
@@ -88,7 +89,6 @@ class Storms(Task):
         width = self.classifier.description_width
         self.type_rule = TypeRule(facts["type_counts"], width, model.rare_types)
         self.calibration = Calibration(len(facts["leads"]), len(self.sensors))
-        self.register_buffer("is_standardized", torch.zeros(()))
         self.register_buffer("statistics_fit", torch.zeros(len(STATISTICS) * len(self.sensors) + 2))
 
     def _check_settings(self) -> None:
@@ -134,11 +134,13 @@ class Storms(Task):
 
     def cut(self, record: Arrays, samples: np.ndarray, split: str, random: SampleRandom) -> Arrays:
         """From whatever the record holds: images, some sensors' images, or features."""
-        arrays = {name: record[name][samples] for name in features.LABELS}
-        arrays["present"] = record["present"][samples, 0][:, self.sensors]
-        dropout = self.settings.model.sensor_dropout * (split == "train")
-        kept = arrays["present"] & (random.uniform(len(self.sensors)) >= dropout)
-        arrays["kept"] = np.where(kept.any(1, keepdims=True), kept, arrays["present"])
+        model, is_training = self.settings.model, split == "train"
+        arrays = {name: record[name][samples] for name in _LABELS}
+        arrays["present"] = present = record["present"][samples, 0][:, self.sensors]
+        kept = present & (random.uniform(len(self.sensors)) >= model.sensor_dropout * is_training)
+        arrays["kept"] = np.where(kept.any(1, keepdims=True), kept, present)
+        arrays["dated"] = random.uniform(1) >= model.date_dropout * is_training
+        arrays["flips"] = random.uniform(2) < 0.5 * is_training
         for sensor in self.sensors:
             for name in {f"image{sensor}", f"features{sensor}"} & record.keys():
                 arrays[name] = record[name][samples, 0]
@@ -149,17 +151,25 @@ class Storms(Task):
         return arrays
 
     def _encoded(self, record: Arrays) -> Arrays:
-        if f"features{self.sensors[0]}" in record:
+        """With all that the classifier and the scores need of its images, in their place."""
+        if f"image{self.sensors[0]}" not in record:
             return record
-        return features.encoded(self.representation, self.statistics_fit.device, record)
+        method, device = self.representation, self.statistics_fit.device
+        arrays = features.without_images(record)
+        if self.is_labelled:
+            arrays |= features.encoded(method, device, record)
+        is_held_out = record["split"][0] != TRAIN
+        if is_held_out and isinstance(method, Representation) and method.autoencoders:
+            arrays |= features.rebuilt(method, device, record)
+        return arrays
 
     # Training
 
     def _rebuilding_loss(self, method: Representation, name: str, batch: Batch) -> Tensor:
         errors = []
         for own, sensor in enumerate(method.groups[name]):
-            images, order = batch[f"image{sensor}"], batch[f"order{sensor}"]
-            rebuilt, _, truth = method.autoencoders[name](images, own, order)
+            images = flipped(batch[f"image{sensor}"], batch["flips"])
+            rebuilt, _, truth = method.autoencoders[name](images, own, batch[f"order{sensor}"])
             errors.append(squared_error(rebuilt, truth))
         return torch.stack(errors).mean(0)
 
@@ -172,24 +182,27 @@ class Storms(Task):
             for sensor in self.sensors
         ]
 
-    def _classify(self, batch: Batch, present: Tensor) -> tuple[Tensor, Tensor]:
+    def _classify(self, batch: Batch, with_dropout: bool = False) -> tuple[Tensor, Tensor]:
+        present = batch["kept" if with_dropout else "present"]
         sequences = self._features(batch)
         for place, standardize in enumerate(self.standardizers):
             sequences[place] = standardize(sequences[place])
         if self.dates:
             sequences.append(self.dates.around(batch["day"]))
-            present = torch.cat([present, torch.ones_like(present[:, :1])], dim=1)
+            dated = batch["dated"] if with_dropout else torch.ones_like(present[:, :1])
+            present = torch.cat([present, dated], dim=1)
         return self.classifier(sequences, present)
 
     def loss(self, batch: Batch) -> Tensor:
         """The cross-entropy of storm against normal. The gradient also holds that of the types,
         which stays out of the value so that every remedy for rare types measures one thing."""
-        logits, _ = self._classify(batch, batch["kept"])
+        logits, _ = self._classify(batch, with_dropout=True)
         of_types = self.type_rule.loss(logits[:, 1:], batch["kind"])
         return _storm_loss(logits, batch) + (of_types - of_types.detach())
 
     def _standardization(self) -> Reduce:
-        """One pass over the features, before the classifier's first step."""
+        """One pass over the features, before the classifier's first step, or its first on resuming."""
+        done: list[Tensor] = []
 
         def moments(batch: Batch) -> dict[str, Tensor]:
             return {
@@ -200,16 +213,14 @@ class Storms(Task):
         def fit(totals: dict[str, Tensor]) -> Tensor:
             for standardizer, total in zip(self.standardizers, totals.values(), strict=True):
                 standardizer.fit(total)  # type: ignore[operator]
-            return self.is_standardized.fill_(1)
+            done.append(self.statistics_fit.new_ones(()))
+            return done[0]
 
-        def settled() -> Tensor | None:
-            return self.is_standardized if self.is_standardized else None
-
-        return Reduce(moments, fit, "standardized", settled)
+        return Reduce(moments, fit, "standardized", settled=lambda: next(iter(done), None))
 
     def _type_refit(self) -> Reduce:
         def statistics(batch: Batch) -> dict[str, Tensor]:
-            logits, description = self._classify(batch, batch["present"])
+            logits, description = self._classify(batch)
             loss = torch.stack([_storm_loss(logits, batch).sum(), batch["weight"].sum()])
             return self.type_rule.statistics(description, batch["kind"]) | {"loss": loss}
 
@@ -223,15 +234,17 @@ class Storms(Task):
         model, stages = self.settings.model, []
         for name, autoencoder in method.autoencoders.items() if model.autoencoder_steps else ():
             loss, sensors = partial(self._rebuilding_loss, method, name), method.groups[name]
+            # Without labels, the last of these stages gives the records to score.
+            kept = sensors if self.is_labelled else self.sensors
+            coarse = partial(features.coarse_images, method, kept)
             stage = Stage(
                 [Descend(autoencoder, loss, model.autoencoder_lr, weight_decay=_WEIGHT_DECAY)],
                 model.autoencoder_steps,
                 model.batch_size,
                 f"autoencoder_{name}",
-                shared_key=[sensors, model.mask_share],
+                derive=Derive(coarse, [kept, method.grids[sensors[0]].coarsen]),
+                shared_key=[sensors, method.grids[sensors[0]].coarsen, model.mask_share],
             )
-            if self.is_labelled:  # otherwise the last of these gives the records to score
-                stage.derive = Derive(partial(features.some_images, sensors), sensors)
             stages.append(stage)
         return stages
 
@@ -274,7 +287,7 @@ class Storms(Task):
         arrays |= {"day": np.repeat(record["day"][:, None], len(cases), 1), "present": present}
         device = self.statistics_fit.device
         batch = {k: torch.as_tensor(v, device=device).flatten(0, 1) for k, v in arrays.items()}
-        logits, description = self._classify(batch, batch["present"])
+        logits, description = self._classify(batch)
         types = self.type_rule(logits[:: len(cases), 1:], description[:: len(cases)])
         return {
             "logits": logits[:, 0].view(count, -1).cpu().numpy(),

@@ -19,9 +19,9 @@ def sine_cosine(rows: int, columns: int, width: int) -> Tensor:
 
 
 class Block(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, fewest_heads: int) -> None:
         super().__init__()
-        self.heads = max(n for n in range(1, max(2, width // 64) + 1) if width % n == 0)
+        self.heads = max(n for n in range(1, max(fewest_heads, width // 64) + 1) if width % n == 0)
         self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.query, self.key_value = nn.Linear(width, width), nn.Linear(width, 2 * width, False)
         self.mix = nn.Linear(width, width)
@@ -39,9 +39,9 @@ class Block(nn.Module):
 
 
 class Transformer(nn.Module):
-    def __init__(self, width: int, layers: int) -> None:
+    def __init__(self, width: int, layers: int, fewest_heads: int = 2) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(Block(width) for _ in range(layers))
+        self.blocks = nn.ModuleList(Block(width, fewest_heads) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
 
     def forward(self, x: Tensor, seen: Tensor | None = None, wanted: slice = slice(None)) -> Tensor:

@@ -3,6 +3,8 @@
 # about 100 passes for the autoencoders and 30 for the classifier.
 model:
   patch: 16
+  statistics: false
+  pool: 4
   encoder_width: 192
   encoder_layers: 6
   decoder_width: 128
