@@ -23,6 +23,7 @@ _SWITCHES = {
     "positions": {"model.positions": True},
 }
 _BASELINES = ("resnet", "vit")
+_WITHOUT_AUTOENCODERS = ("model.autoencoders", "model.baseline")
 _STEP_KEYS = ("autoencoder_steps", "date_steps", "classifier_steps")
 _NO_BASELINES = "ResNet and ViT are left out: they need pip install 'terratrain[baselines]'."
 
@@ -54,6 +55,8 @@ class StormAblations(Sweep):
         variants: dict[str, Overrides] = {FULL: {}, **_SWITCHES}
         if len({str(facts["shapes"][facts["sensors"].index(s)]) for s in sensors}) == len(sensors):
             del variants["no_autoencoder_content"]  # no autoencoder has two sensors
+        name = "no_statistics" if model["statistics"] else "statistics"
+        variants[name] = {"model.statistics": not model["statistics"]}
         for window in sorted(set(self.settings.windows) - {model["window"]}):
             variants[f"window_{window}"] = {"model.window": window}
         for kind in _BASELINES if self.settings.baselines and find_spec("transformers") else ():
@@ -88,8 +91,9 @@ class StormAblations(Sweep):
         return {"trainer.steps": None} | scaled
 
     def grid(self) -> list[Overrides]:
-        """Every seed's full model comes first, so that the others find its stages trained."""
+        """The full models start first, and the variants that take over their stages last."""
         full, *others = (variant | self._steps for variant in self.variants.values())
+        others.sort(key=lambda variant: variant.keys().isdisjoint(_WITHOUT_AUTOENCODERS))
         seeds = self.settings.seeds
         if self.settings.grid:
             seeds = [cell["seed"] for cell in super().grid()]
@@ -97,7 +101,7 @@ class StormAblations(Sweep):
             seeds = range(self.base.seed, self.base.seed + seeds)
         if not (seeds := list(dict.fromkeys(seeds))):
             raise UserError("sweep.seeds is empty. Give a number of seeds, or a list.")
-        cells = [(full, seed) for seed in seeds] + [(v, seed) for seed in seeds for v in others]
+        cells = [(full, seed) for seed in seeds] + [(v, seed) for v in others for seed in seeds]
         return [variant | {"seed": seed} for variant, seed in cells]
 
     def in_order(self, chains: list[Chain]) -> list[Chain]:

@@ -7,6 +7,8 @@ from terratrain_tasks.storms.grid import Grid
 from terratrain_tasks.storms.settings import StormModel
 from terratrain_tasks.storms.transformer import Transformer, learned, sine_cosine
 
+_CALM_VARIANCE = 0.01  # as a share of the training split's
+
 
 class Encoder(nn.Module):
     positions: Tensor
@@ -67,19 +69,17 @@ class Autoencoder(nn.Module):
         encoded = self.encoder(seen, sensor, order[:, : self.visible])
         return mean + spread * self.decoder(encoded, order), mean, hidden
 
+    def loss(self, images: Tensor, sensor: int, order: Tensor) -> Tensor:
+        """Relative to the error of the visible mean, so that calm scenes count beside storms."""
+        rebuilt, mean, truth = self(images, sensor, order)
+        return squared_error(rebuilt, truth) / (squared_error(mean, truth) + _CALM_VARIANCE)
+
     def views(self, image: Tensor, rebuilt: Tensor, order: Tensor) -> Tensor:
         """Of a batch of one: the visible patches, those with the rebuilt ones, and the truth."""
         patches = self.grid.patches(image).repeat(3, 1, 1)
         hidden = order[0, self.visible :]
         patches[0, hidden], patches[1, hidden] = torch.nan, rebuilt[0]
         return self.grid.images(patches)
-
-
-def flipped(images: Tensor, flips: Tensor) -> Tensor:
-    """`flips` says for each image whether to mirror y, and whether x."""
-    for axis, chosen in enumerate(flips.unbind(1), 1):
-        images = torch.where(chosen[:, None, None], images.flip(axis), images)
-    return images
 
 
 def squared_error(guess: Tensor, truth: Tensor) -> Tensor:

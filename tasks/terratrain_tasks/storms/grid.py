@@ -10,6 +10,7 @@ from torch.nn.functional import avg_pool2d, pad
 from terratrain.task import SampleRandom
 
 STATISTICS = 4  # of a patch
+_LARGEST_SHIFT = 0.25  # of a side
 
 
 class Grid:
@@ -50,6 +51,22 @@ class Grid:
         highest, lowest = (tiles.mul(sign).nan_to_num(-torch.inf).amax(2) for sign in (1, -1))
         parts = [tiles.nanmean(2), highest, lowest, roughness.nanmean(2)]
         return torch.stack(parts, dim=2).nan_to_num(0, 0, 0)
+
+
+def random_moves(random: SampleRandom) -> np.ndarray:
+    """For each sample, how far to move y and x, in sides. A whole side mirrors the image."""
+    return random.integers(2, 2) + _LARGEST_SHIFT * (2 * random.uniform(2) - 1)
+
+
+def moved(images: Tensor, moves: Tensor) -> Tensor:
+    """A window on the plane that is tiled with the image and its mirror images. Without this, an
+    autoencoder learns by heart where the training storms were."""
+    for axis, side in enumerate(images.shape[1:], 1):
+        shifts = (moves[:, axis - 1, None] * side).round().long()
+        places = (torch.arange(side, device=images.device) + shifts) % (2 * side)
+        places = torch.minimum(places, 2 * side - 1 - places)
+        images = images.take_along_dim(places.unsqueeze(3 - axis), dim=axis)
+    return images
 
 
 def _tiles(images: Tensor, side: int) -> Tensor:

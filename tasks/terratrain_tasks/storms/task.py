@@ -33,11 +33,11 @@ from terratrain.task import (
 )
 from terratrain_tasks.storms import data as storm_data
 from terratrain_tasks.storms import features, inputs, logistic
-from terratrain_tasks.storms.autoencoder import flipped, squared_error
 from terratrain_tasks.storms.baselines import STATISTICS
 from terratrain_tasks.storms.dates import DateVectors
 from terratrain_tasks.storms.events import open_events
 from terratrain_tasks.storms.forecast import Calibration, Case, as_dataset
+from terratrain_tasks.storms.grid import moved, random_moves
 from terratrain_tasks.storms.model import Classifier, Representation, Standardizer, seed_part
 from terratrain_tasks.storms.pretrained import Pretrained, Resize
 from terratrain_tasks.storms.rare_types import TypeRule
@@ -140,7 +140,7 @@ class Storms(Task):
         kept = present & (random.uniform(len(self.sensors)) >= model.sensor_dropout * is_training)
         arrays["kept"] = np.where(kept.any(1, keepdims=True), kept, present)
         arrays["dated"] = random.uniform(1) >= model.date_dropout * is_training
-        arrays["flips"] = random.uniform(2) < 0.5 * is_training
+        arrays["moves"] = random_moves(random) * is_training
         for sensor in self.sensors:
             for name in {f"image{sensor}", f"features{sensor}"} & record.keys():
                 arrays[name] = record[name][samples, 0]
@@ -166,12 +166,12 @@ class Storms(Task):
     # Training
 
     def _rebuilding_loss(self, method: Representation, name: str, batch: Batch) -> Tensor:
-        errors = []
-        for own, sensor in enumerate(method.groups[name]):
-            images = flipped(batch[f"image{sensor}"], batch["flips"])
-            rebuilt, _, truth = method.autoencoders[name](images, own, batch[f"order{sensor}"])
-            errors.append(squared_error(rebuilt, truth))
-        return torch.stack(errors).mean(0)
+        losses = []
+        for sensor in method.groups[name]:
+            autoencoder, own = method.autoencoder_of(sensor)
+            images = moved(batch[f"image{sensor}"], batch["moves"])
+            losses.append(autoencoder.loss(images, own, batch[f"order{sensor}"]))
+        return torch.stack(losses).mean(0)
 
     @torch.no_grad()
     def _features(self, batch: Batch) -> list[Tensor]:
@@ -201,7 +201,7 @@ class Storms(Task):
         return _storm_loss(logits, batch) + (of_types - of_types.detach())
 
     def _standardization(self) -> Reduce:
-        """One pass over the features, before the classifier's first step, or its first on resuming."""
+        """One pass over the features, at the stage's start and again on resuming."""
         done: list[Tensor] = []
 
         def moments(batch: Batch) -> dict[str, Tensor]:
