@@ -8,6 +8,7 @@ import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -61,5 +62,7 @@ def derived(task: Task, derive: Derive | None, shards: Shards) -> Shards:
 def _code(task: Task, derive: Derive) -> list[str]:
     """So that whoever edits a task or its networks does not go on training on old features."""
     layers = derive.network.modules() if derive.network else ()
-    modules = {inspect.getmodule(type(part)) for part in (task, *layers)}
-    return sorted(inspect.getsource(module) for module in modules if module)
+    files = {Path(inspect.getfile(type(part))) for part in (task, *layers)}
+    if "." in type(task).__module__:  # in a package, whose other modules it may call
+        files |= set(Path(inspect.getfile(type(task))).parent.glob("*.py"))
+    return sorted(file.read_text(encoding="utf-8") for file in files)

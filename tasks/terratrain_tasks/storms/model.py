@@ -33,7 +33,8 @@ class Representation(nn.Module):
         coarsen = model.coarsen or (1 if model.patch else -(-largest // _MOST_PIXELS_A_SIDE))
         patch = model.patch or -(-largest // (coarsen * _PATCHES_A_SIDE))
         self.grids = {sensor: Grid(shape, patch, coarsen) for sensor, shape in shapes.items()}
-        self.sensors, self.pool, self.has_statistics = list(shapes), model.pool, model.statistics
+        self.sensors, self.coarsen = list(shapes), coarsen
+        self.pool, self.has_statistics = model.pool, model.statistics
         # What the features depend on, besides the weights.
         self.key = [self.sensors, patch, coarsen, model.pool, model.statistics, model.mask_share]
         # How much each channel of a token counts: the few statistics as much as all the others.

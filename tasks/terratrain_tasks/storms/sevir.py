@@ -86,8 +86,8 @@ class Folder:
             if self.files.exists(path):
                 return path
         raise UserError(
-            f"Event {event}: its file {file_name} is absent from {self.name}. Download it, or "
-            "leave its events out with data.period or data.sensors."
+            f"Event {event}: its file {file_name} is absent from {self.name}. Download it, delete "
+            "its rows from the catalog, or train with a data.period or data.sensors without it."
         )
 
     def state(self, path: str) -> list[Any]:

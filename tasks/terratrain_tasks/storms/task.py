@@ -242,8 +242,8 @@ class Storms(Task):
                 model.autoencoder_steps,
                 model.batch_size,
                 f"autoencoder_{name}",
-                derive=Derive(coarse, [kept, method.grids[sensors[0]].coarsen]),
-                shared_key=[sensors, method.grids[sensors[0]].coarsen, model.mask_share],
+                derive=Derive(coarse, [kept, method.coarsen]),
+                shared_key=[self.sensors, method.coarsen, model.mask_share],
             )
             stages.append(stage)
         return stages
@@ -257,9 +257,8 @@ class Storms(Task):
         stage = partial(Stage, batch_size=model.batch_size, derive=cached)
         if (dates := self.dates) and model.date_steps:
             word2vec = Descend(dates, lambda batch: dates(batch["days"]), _DATE_LR, weight_decay=0)
-            stages.append(
-                stage([word2vec], model.date_steps, name="dates", shared_key=model.window)
-            )
+            key = [self.sensors, model.window]
+            stages.append(stage([word2vec], model.date_steps, name="dates", shared_key=key))
         is_pretrained = isinstance(self.classifier, Pretrained) and self.classifier.name != "tiny"
         lr = model.pretrained_lr if is_pretrained else model.classifier_lr
         updates: list[Descend | Reduce] = [self._standardization()] if self.standardizers else []
