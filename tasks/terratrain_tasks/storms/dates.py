@@ -41,6 +41,7 @@ class DateVectors(nn.Module):
         return (softplus(-scores[..., 0]) + softplus(scores[..., 1:]).sum(-1)).mean(-1)
 
     def around(self, day: Tensor) -> Tensor:
-        """The vectors of the 2T + 1 days around each day."""
+        """The vectors of the 2T + 1 days around each day, less what all days have in common."""
+        centred = self.words.detach() - self.words.detach().mean(0)
         steps = torch.arange(-self.window, self.window + 1, device=day.device)
-        return self.words.detach()[(day[:, None] + steps) % DAYS]
+        return (centred / centred.std())[(day[:, None] + steps) % DAYS]

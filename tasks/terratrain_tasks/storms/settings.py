@@ -64,7 +64,9 @@ class StormModel(ModelSettings):
     window: Annotated[int, Field(ge=0, le=182)] = 14  # T, in days before and after
     date_width: PositiveInt = 8
     date_steps: NonNegativeInt = 100
-    date_dropout: Dropout = 0.5  # a day of the year can single out a training event
+    # Without these two, the classifier recalls its training events by their day of the year.
+    date_dropout: Dropout = 0.5
+    date_noise: NonNegativeFloat = 0.7  # in the vectors' own spread
 
     statistics: bool = True  # add each patch's mean, extremes and roughness to its token
     pool: PositiveInt = 8  # patches a side

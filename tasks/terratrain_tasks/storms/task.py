@@ -139,7 +139,6 @@ class Storms(Task):
         arrays["present"] = present = record["present"][samples, 0][:, self.sensors]
         kept = present & (random.uniform(len(self.sensors)) >= model.sensor_dropout * is_training)
         arrays["kept"] = np.where(kept.any(1, keepdims=True), kept, present)
-        arrays["dated"] = random.uniform(1) >= model.date_dropout * is_training
         arrays["moves"] = random_moves(random) * is_training
         for sensor in self.sensors:
             for name in {f"image{sensor}", f"features{sensor}"} & record.keys():
@@ -148,6 +147,9 @@ class Storms(Task):
                 arrays[f"order{sensor}"] = self.representation.grids[sensor].shuffled(random)
         if self.dates:  # last, so that the other draws are the same without dates
             arrays["days"] = self.dates.draw(random)
+            arrays["dated"] = random.uniform(1) >= model.date_dropout * is_training
+            noise = random.normal(1, model.date_width) * model.date_noise * is_training
+            arrays["date_noise"] = noise.astype(np.float32)
         return arrays
 
     def _encoded(self, record: Arrays) -> Arrays:
@@ -182,21 +184,22 @@ class Storms(Task):
             for sensor in self.sensors
         ]
 
-    def _classify(self, batch: Batch, with_dropout: bool = False) -> tuple[Tensor, Tensor]:
-        present = batch["kept" if with_dropout else "present"]
+    def _classify(self, batch: Batch, regularized: bool = False) -> tuple[Tensor, Tensor]:
+        present = batch["kept" if regularized else "present"]
         sequences = self._features(batch)
         for place, standardize in enumerate(self.standardizers):
             sequences[place] = standardize(sequences[place])
         if self.dates:
-            sequences.append(self.dates.around(batch["day"]))
-            dated = batch["dated"] if with_dropout else torch.ones_like(present[:, :1])
+            noise = batch["date_noise"] if regularized else 0
+            sequences.append(self.dates.around(batch["day"]) + noise)
+            dated = batch["dated"] if regularized else torch.ones_like(present[:, :1])
             present = torch.cat([present, dated], dim=1)
         return self.classifier(sequences, present)
 
     def loss(self, batch: Batch) -> Tensor:
         """The cross-entropy of storm against normal. The gradient also holds that of the types,
         which stays out of the value so that every remedy for rare types measures one thing."""
-        logits, _ = self._classify(batch, with_dropout=True)
+        logits, _ = self._classify(batch, regularized=True)
         of_types = self.type_rule.loss(logits[:, 1:], batch["kind"])
         return _storm_loss(logits, batch) + (of_types - of_types.detach())
 
