@@ -6,10 +6,12 @@ time is counted once for each of the sweep's seeds.
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -46,6 +48,8 @@ if __name__ == "__main__":
         data = [f"data.source={folder / 'sevir'}", "model=tiny"]
         sweep, wall, cpu = timed(folder / "home", "sweep", "storm_ablations", *data)
         print(sweep["summary"])
+        for path in sys.argv[1:]:  # where to keep the picture
+            shutil.copy(Path(sweep["folder"], "plots", "ablations.png"), path)
         print(json.dumps({"trials": len(sweep["trials"]), "wall": wall, "cpu": cpu}), flush=True)
         scratch = 0
         firsts = [trial for trial in sweep["trials"] if trial["config"]["seed"] == 0]

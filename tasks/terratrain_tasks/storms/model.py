@@ -152,12 +152,16 @@ class Classifier(nn.Module):
         """
         parts = [self.projections[str(one.shape[-1])](one) for one in sequences]
         means = torch.stack([part.mean(1) for part in parts], dim=1) * present[..., None]
-        seen = [present[:, n, None].expand(-1, part.shape[1]) for n, part in enumerate(parts)]
+        # Each sequence starts with the same share of attention, or 29 dates drown a short one.
+        shares = [
+            (present[:, n, None] / part.shape[1]).expand(-1, part.shape[1])
+            for n, part in enumerate(parts)
+        ]
         if self.content is not None:
             parts = [part + content for part, content in zip(parts, self.content, strict=True)]
         x = torch.cat(parts, dim=1)
         x = x if self.positions is None else x + self.positions
         x = torch.cat([self.class_token.expand(len(x), -1, -1), x], dim=1)
-        always = torch.ones_like(present[:, :1])
-        summary = self.transformer(x, torch.cat([always, *seen], dim=1), slice(1))[:, 0]
+        bias = torch.cat([torch.ones_like(shares[0][:, :1]), *shares], dim=1).log()
+        summary = self.transformer(x, bias, slice(1))[:, 0]
         return self.heads(summary), torch.cat([summary, means.flatten(1)], dim=1)

@@ -66,7 +66,7 @@ class StormModel(ModelSettings):
     date_steps: NonNegativeInt = 100
     # Without these two, the classifier recalls its training events by their day of the year.
     date_dropout: Dropout = 0.5
-    date_noise: NonNegativeFloat = 0.7  # in the vectors' own spread
+    date_noise: NonNegativeFloat = 0.5  # in the vectors' own spread
 
     statistics: bool = True  # add each patch's mean, extremes and roughness to its token
     pool: PositiveInt = 8  # patches a side

@@ -27,12 +27,12 @@ class Block(nn.Module):
         self.mix = nn.Linear(width, width)
         self.expand, self.contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(self, x: Tensor, seen: Tensor | None, wanted: slice) -> Tensor:
+    def forward(self, x: Tensor, bias: Tensor | None, wanted: slice) -> Tensor:
         normed = self.attention_norm(x)
         query = self.query(normed[:, wanted]).unflatten(-1, (self.heads, -1)).transpose(1, 2)
         pairs = self.key_value(normed).unflatten(-1, (2, self.heads, -1))
         key, value = (part.transpose(1, 2) for part in pairs.unbind(2))
-        mask = None if seen is None else seen[:, None, None]
+        mask = None if bias is None else bias[:, None, None].to(query.dtype)
         attended = scaled_dot_product_attention(query, key, value, mask)
         x = x[:, wanted] + self.mix(attended.transpose(1, 2).flatten(2))
         return x + self.contract(gelu(self.expand(self.mlp_norm(x))))
@@ -44,8 +44,8 @@ class Transformer(nn.Module):
         self.blocks = nn.ModuleList(Block(width, fewest_heads) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, x: Tensor, seen: Tensor | None = None, wanted: slice = slice(None)) -> Tensor:
-        """Tokens attend to those that are `seen`. The last block computes only the `wanted`."""
+    def forward(self, x: Tensor, bias: Tensor | None = None, wanted: slice = slice(None)) -> Tensor:
+        """`bias` adds to the attention that each token gets. Only the `wanted` come out."""
         for block in self.blocks:
-            x = block(x, seen, wanted if block is self.blocks[-1] else slice(None))
+            x = block(x, bias, wanted if block is self.blocks[-1] else slice(None))
         return self.norm(x)
