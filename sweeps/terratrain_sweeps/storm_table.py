@@ -43,7 +43,7 @@ def compare(by_variant: Mapping[str, Mapping[int, Run]], full: str, synthetic: b
     )
 
 
-def _interval(name: str, values: pd.Series, least: float = 0) -> dict[str, float]:
+def interval(name: str, values: pd.Series, least: float = 0) -> dict[str, float]:
     """Student's, which a single seed does not have."""
     mean, half = values.mean(), student.ppf(0.975, values.count() - 1) * values.sem()
     low, high = np.clip([mean - half, mean + half], least, 1)
@@ -53,9 +53,9 @@ def _interval(name: str, values: pd.Series, least: float = 0) -> dict[str, float
 def _row(name: str, metrics: pd.DataFrame, full: pd.DataFrame | None) -> dict:
     row: dict = {"variant": name, "seeds": len(metrics)}
     for score in _WITH_INTERVALS:
-        row |= _interval(score, metrics[score])
+        row |= interval(score, metrics[score])
     if full is not None:  # seed by seed, since a variant shares its seed's autoencoders
-        row |= _interval("f1_change", metrics["storm_f1"] - full["storm_f1"], least=-1)
+        row |= interval("f1_change", metrics["storm_f1"] - full["storm_f1"], least=-1)
     others = [*_SCORES.keys() - _WITH_INTERVALS, "type_macro_f1"]
     row |= metrics.reindex(columns=sorted(others)).mean().to_dict()
     return row | {f"f1_days_{end}": metrics[f"storm_f1_{end}"].mean() for end in ("low", "high")}
