@@ -231,7 +231,7 @@ def _check_files(folder: Folder, sensor: str, rows: pd.DataFrame) -> tuple[tuple
                     "frame). Give SEVIR's own file, or other imagery as NetCDF."
                 )
             shape = array.shape
-            ids = file["id"][:].astype(str).tolist() if "id" in file else None
+            ids = file["id"][:].astype("S").astype(str).tolist() if "id" in file else None
             synthetic |= "synthetic" in file.attrs
         size = size or shape[1:3]
         for row in own.itertuples():

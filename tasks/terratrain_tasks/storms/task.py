@@ -97,6 +97,13 @@ class Storms(Task):
             raise UserError("This task has several networks to replace. Leave out model.network.")
         for name in set(model.sensors or ()) - set(self.facts["sensors"]):
             raise unknown("sensor", name, self.facts["sensors"])
+        counts = (moments[0] for moments in self.facts["sums"]["train"]["moments"])
+        for name, count in zip(self.facts["sensors"], counts, strict=True):
+            if not count:
+                raise UserError(
+                    f"No training event has a valid {name} pixel {self.facts['leads'][0]} minutes "
+                    "ahead. Change data.lead, or leave the sensor out of data.sensors."
+                )
         pretrains = model.autoencoders and model.autoencoder_steps and not model.baseline
         if not (self.is_labelled or pretrains):
             raise UserError("Without labels only the autoencoders can train. Add data.labels=FILE.")

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import terratrain
+from helpers import new_run
 from sevir_files import SIDES, save_catalog, stored, telling_id, write_sevir
 from terratrain import UserError
 from terratrain_tasks.storms.catalog import read_catalog
@@ -123,6 +124,13 @@ def test_a_catalog_cannot_name_files_outside_its_folder(folder, catalog):
     save_catalog(catalog.assign(file_name="../" + catalog["file_name"]), folder)
     with pytest.raises(UserError, match=r"row 2: file_name .* leads outside"):
         open_sevir(folder)
+
+
+def test_a_sensor_with_no_frame_at_the_lead_is_refused(folder, catalog):
+    catalog.loc[catalog["img_type"] == "vis", "minute_offsets"] = ":".join(["60"] * 49)
+    save_catalog(catalog, folder)
+    with pytest.raises(UserError, match="No training event has a valid vis pixel 0 minutes"):
+        new_run("storms", f"data.source={folder}")
 
 
 def test_a_split_with_one_class_is_refused(folder, catalog):
