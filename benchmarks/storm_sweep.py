@@ -1,24 +1,27 @@
-"""The default ablation sweep on synthetic data, and each of its variants from scratch.
+"""The default ablation sweep on synthetic data, beside its variants from scratch.
 
-From scratch is one `terratrain train` with an empty home. Only seed 0 runs that way, and its
-time is counted once for each of the sweep's seeds.
+From scratch is one `terratrain train` with an empty home. The cheapest variant of each kind runs
+that way, and its time counts for every trial of its kind.
 """
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import psutil
 
 from common import temporary_home
-from terratrain.config.overrides import text_of
 from terratrain.plugins import task_class
-from terratrain.tracking.run import Run
+
+KINDS = {  # by how a trial's name starts
+    "resnet": ["model.baseline=resnet", "model.sensors=[ir069]"],
+    "vit": ["model.baseline=vit", "model.sensors=[ir069]"],
+    "no_autoencoders": ["model.autoencoders=false"],
+    "": ["model.date=false"],
+}
 
 
 def timed(home, *arguments):
@@ -42,25 +45,20 @@ def timed(home, *arguments):
     return json.loads(output.read_text()), time.monotonic() - started, sum(seconds.values())
 
 
+def from_scratch(folder, data):
+    """On one thread, as a trial has: a second one would add its waiting to the CPU time."""
+    command = ["train", "storms", *data, "cluster.cpus=1"]
+    return {kind: timed(folder / f"home-{kind}", *command, *own)[2] for kind, own in KINDS.items()}
+
+
 if __name__ == "__main__":
     with temporary_home() as folder:
         task_class("storms").synthesize(folder / "sevir", [])
         data = [f"data.source={folder / 'sevir'}", "model=tiny"]
         sweep, wall, cpu = timed(folder / "home", "sweep", "storm_ablations", *data)
         print(sweep["summary"])
-        for path in sys.argv[1:]:  # where to keep the picture
-            shutil.copy(Path(sweep["folder"], "plots", "ablations.png"), path)
         print(json.dumps({"trials": len(sweep["trials"]), "wall": wall, "cpu": cpu}), flush=True)
-        scratch = 0
-        firsts = [trial for trial in sweep["trials"] if trial["config"]["seed"] == 0]
-        for trial in firsts:
-            overrides = Run.find(trial["run_id"]).spec["overrides"]
-            own = [f"{key}={text_of(value)}" for key, value in overrides.items()]
-            # One thread, as a trial has: a second one would add its waiting to the CPU time.
-            own += ["cluster.cpus=1"]
-            run, wall, seconds = timed(folder / trial["run_id"], "train", "storms", *data, *own)
-            scratch += seconds * len(sweep["trials"]) / len(firsts)
-            same = run["metrics"]["brier"] == trial["metrics"]["brier"]
-            figures = {"name": trial["name"], "wall": wall, "cpu": seconds, "same_score": same}
-            print(json.dumps(figures), flush=True)
-        print(json.dumps({"cpu_from_scratch": scratch, "share": cpu / scratch}))
+        seconds = from_scratch(folder, data)
+        names = [trial["name"] for trial in sweep["trials"]]
+        scratch = sum(seconds[next(filter(name.startswith, KINDS))] for name in names)
+        print(json.dumps({"each": seconds, "cpu_from_scratch": scratch, "share": cpu / scratch}))

@@ -17,7 +17,7 @@ _PAIRS, _NEGATIVES = 16, 5  # a sample, and a pair
 def day_of_year(times: pd.Series) -> np.ndarray:
     """From 0. A date has the same number in every year."""
     after_missing_day = ~times.dt.is_leap_year & (times.dt.month > 2)
-    return (times.dt.dayofyear - 1 + after_missing_day).to_numpy(np.int64)
+    return (times.dt.day_of_year - 1 + after_missing_day).to_numpy(np.int64)
 
 
 class DateVectors(nn.Module):

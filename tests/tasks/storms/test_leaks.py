@@ -58,7 +58,7 @@ def test_synthetic_labels_are_not_in_names_dates_or_rows(small_sevir):
     storm, times = rows["event_type"].notna(), rows["time_utc"].dt
     assert storm.mean() == pytest.approx(0.2, abs=0.01)
     names = rows["id"].str.startswith("S"), rows["file_name"].str.contains("STORM")
-    for hint in (*names, rows["file_index"], rows.index, abs(times.dayofyear - 183), times.hour):
+    for hint in (*names, rows["file_index"], rows.index, abs(times.day_of_year - 183), times.hour):
         assert roc_auc_score(storm, hint) == pytest.approx(0.5, abs=0.08)
 
 

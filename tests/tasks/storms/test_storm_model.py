@@ -56,13 +56,13 @@ def test_coarse_pixels_and_patch_statistics_equal_numpy():
     grid, images = Grid((24, 16), patch=4, coarsen=2), torch.randn(1, 24, 16)
     images[0, 9, 3] = torch.nan
     image, patch = images[0].numpy(), np.s_[8:16, :8]
-    assert grid.coarsened(images)[0, 4, 1] == pytest.approx(np.nanmean(image[8:10, 2:4]))
+    assert grid.coarsened(images)[0, 4, 1].item() == pytest.approx(np.nanmean(image[8:10, 2:4]))
     mean, highest, lowest, _ = grid.statistics(images)[0, 2].tolist()
     expected = [of(image[patch]) for of in (np.nanmean, np.nanmax, np.nanmin)]
     assert [mean, highest, -lowest] == pytest.approx(expected, abs=1e-6)
     whole = images.nan_to_num()[0].numpy()
     smooth = uniform_filter(whole, mode="constant") / uniform_filter(1 + 0 * whole, mode="constant")
-    roughness = grid.statistics(images.nan_to_num())[0, 2, 3]
+    roughness = grid.statistics(images.nan_to_num())[0, 2, 3].item()
     assert roughness == pytest.approx(np.abs(whole - smooth)[patch].mean(), abs=1e-6)
 
 
@@ -82,7 +82,7 @@ def test_an_autoencoder_sees_no_hidden_patch_and_knows_its_sensor():
         nn.init.normal_(autoencoder.decoder.pixels.weight)
         rebuilt, mean, hidden = autoencoder(images, 0, order)
         assert hidden.shape[1] == 12
-        assert mean.item() == pytest.approx(grid.patches(images)[0, order[0, :4]].mean(), abs=1e-6)
+        torch.testing.assert_close(mean.squeeze(), grid.patches(images)[0, order[0, :4]].mean())
         assert torch.equal(autoencoder(grid.images(changed), 0, order)[0], rebuilt)
         assert torch.equal(autoencoder(images, 1, order)[0], rebuilt) != content
 

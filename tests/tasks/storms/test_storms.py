@@ -114,13 +114,13 @@ def test_shuffled_labels_keep_their_counts_and_lose_their_images(run, small_sevi
 
 
 def test_a_run_resumes_exactly_within_and_between_stages(layout, home):
-    steps = ["model.autoencoder_steps=2", "model.date_steps=2", "model.classifier_steps=4"]
+    steps = ["model.autoencoder_steps=3", "model.date_steps=2", "model.classifier_steps=4"]
     settings = [*layout, *steps, "trainer.checkpoint_every=1", "model.sensors=[ir069,ir107,vil]"]
     whole, broken = trained("storms", *settings), new_run("storms", *settings)
     derived = {path: path.stat().st_mtime_ns for path in home.glob("shards/*derived*/*.tar")}
-    for step in (2, 3, 6, 8):  # the stages end at 2, 4, 6, 10 and 11
+    for step in (3, 5, 10, 12):  # the stages end at 3, 6, 8, 12 and 13
         assert carry_on(broken, stop_at=step).refresh().step == step
-    assert same_weights(whole, carry_on(broken)) and broken.resumed_from == 8
+    assert same_weights(whole, carry_on(broken)) and broken.resumed_from == 12
     after = {path: path.stat().st_mtime_ns for path in home.glob("shards/*derived*/*.tar")}
     assert len(derived) == 3 and after == derived
 
