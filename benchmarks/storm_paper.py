@@ -26,7 +26,6 @@ else:
     EVENTS, STEPS = 20, (2, 2, 2)
     CASES = ["zero=2", "zero=3"]
     COMMON = ["trainer.workers=2", "trainer.batch_size=2", "data.scored_leads=[0]"]
-    COMMON += ["data.validation_share=0.25", "data.test_share=0.25"]
 
 
 def by_stage(metrics):

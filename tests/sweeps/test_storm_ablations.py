@@ -11,6 +11,7 @@ from terratrain.launch.spec import create_run
 from terratrain.tracking import journal
 from terratrain.tracking.run import Run
 from terratrain.tracking.store import connect
+from terratrain_sweeps.queue import TrialQueue
 from terratrain_sweeps.storm_ablations import StormAblations
 from terratrain_sweeps.storm_table import interval
 from terratrain_tasks.storms.task import Storms
@@ -72,8 +73,18 @@ def test_intervals_are_students():
     assert (found["f1_low"], found["f1_high"]) == pytest.approx(expected)
 
 
+def run_here(sweep, run):
+    """The sweep's own queue, without the half minute that Ray takes to start."""
+    queue = TrialQueue(sweep, run)
+    while queue.has_work:
+        (job,) = queue.suggest("trial")["chain"].in_turn
+        carry_on(create_run(job.spec, job.folder.name))
+        queue.on_trial_complete("trial")
+
+
 @pytest.mark.slow
-def test_without_the_date_a_seasonal_cue_is_lost_and_the_table_is_in_mlflow(tmp_path):
+def test_without_the_date_a_seasonal_cue_is_lost_and_the_table_is_in_mlflow(tmp_path, monkeypatch):
+    monkeypatch.setattr("terratrain_sweeps.runner.run_trials", run_here)
     Storms.synthesize(tmp_path / "sevir", ["events=800", "frames=9", "seasonal=true"])
     settings = [f"data.source={tmp_path / 'sevir'}", "data.scored_leads=[0]", "cluster.cpus=1"]
     settings += ["model.autoencoder_steps=2", "model.classifier_steps=200"]

@@ -41,6 +41,7 @@ _TYPES = {
     "Heavy Rain": (13, 12, 0.11, 1),
     "Lightning": (7, 12, 0.06, 2.5),
 }
+_FEW_EVENTS = 200
 _RIPPLES = 8  # across the image, on a rough top
 _CORE_SCATTER = 0.15  # of each logarithm, so that the types overlap
 
@@ -62,6 +63,9 @@ def _events(settings: SyntheticSevir, random: np.random.Generator) -> pd.DataFra
     times = _FIRST_DAY + pd.to_timedelta(minutes, "min")
     deck = _DECK + 10 * ["111"] if settings.seasonal else _DECK
     cues = np.concatenate([random.permutation(deck) for _ in range(0, count, len(deck))])[:count]
+    if count < _FEW_EVENTS:  # every fifth is a storm, so that a split of five has both classes
+        others = np.resize(random.permutation([one for one in deck if one != "111"]), count)
+        cues = np.where(np.arange(count) % 5 == 4, "111", others)
     in_season = (times.month >= _SEASON[0]) & (times.month <= _SEASON[1])
     storm = (cues == "111") & (in_season | (not settings.seasonal))
     shares = np.array([about[0] for about in _TYPES.values()])

@@ -172,7 +172,7 @@ def test_a_baseline_starts_from_its_folder_and_sees_sensors_as_a_grey_image(kind
 
 @pytest.mark.slow
 def test_the_contract_holds_under_zero_3(layout):
-    terratrain.check_task("storms", [*layout, "trainer.zero=3"])
+    terratrain.check_task("storms", [*layout, "trainer.zero=3", "model.sensors=[ir069,ir107]"])
 
 
 @pytest.mark.slow
