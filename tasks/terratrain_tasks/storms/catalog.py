@@ -79,5 +79,9 @@ def _offsets(table: Table) -> pd.Series | None:
 
 
 def _centre(table: Table, corners: list[str]) -> pd.Series:
-    degrees = [text_column(table, corner).str.replace(",", ".") for corner in corners]
-    return sum(pd.to_numeric(corner, errors="coerce") for corner in degrees) / 2
+    """NaN where a corner is not given."""
+    cells = pd.DataFrame({corner: text_column(table, corner) for corner in corners})
+    plain = cells.replace({",": ".", "\N{MINUS SIGN}": "-"}, regex=True)
+    degrees = plain.apply(pd.to_numeric, errors="coerce").astype(float)
+    table.refuse((cells != "") & ~(degrees.abs() <= 360), "is not in degrees. Write it as -97.25")
+    return degrees.mean(axis=1, skipna=False)

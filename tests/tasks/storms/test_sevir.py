@@ -155,6 +155,15 @@ def test_a_catalog_from_a_spreadsheet_reads_as_the_clean_one(folder, catalog, op
     pd.testing.assert_frame_equal(read_catalog(folder / "CATALOG.csv"), clean)
 
 
+def test_corners_may_be_empty_but_not_wrong(folder, catalog):
+    save_catalog(catalog.assign(llcrnrlon="\N{MINUS SIGN}97,5", urcrnrlon=-93.5), folder)
+    rows = read_catalog(folder / "CATALOG.csv")
+    assert (rows["lon"] == -95.5).all() and rows["lat"].isna().all()
+    save_catalog(catalog.assign(llcrnrlon="(97.5)"), folder)
+    with pytest.raises(UserError, match=r"row 2: llcrnrlon '\(97.5\)' is not in degrees"):
+        read_catalog(folder / "CATALOG.csv")
+
+
 def test_dates_that_could_be_read_two_ways_are_refused(folder, catalog):
     save_catalog(catalog.assign(time_utc="5/6/19 18:30"), folder)
     with pytest.raises(UserError, match="day or the month first"):
