@@ -48,7 +48,7 @@ def lead_of(horizon: int | str | None, leads: Sequence[int]) -> int:
     try:
         is_number = not isinstance(horizon, str) or horizon.isdecimal()
         minutes = int(horizon) if is_number else pd.Timedelta(horizon).total_seconds() / 60
-        return list(leads).index(minutes)  # type: ignore[arg-type]
+        return list(leads).index(minutes)
     except ValueError:
         raise UserError(
             f"The horizon cannot be {horizon!r}. This model is calibrated for "

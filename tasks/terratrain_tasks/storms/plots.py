@@ -110,6 +110,6 @@ def prediction(predicted: xr.Dataset) -> Figure:
     probability, is_storm = predicted["storm_probability"].values, predicted["storm"].values == 1
     parts = [probability[~is_storm], probability[is_storm]]
     labels = [f"{len(parts[0]):,} normal", f"{len(parts[1]):,} storms"]
-    axis.hist(parts, 20, (0, 1), stacked=True, color=[GREY, BLUE], label=labels)
+    axis.hist(parts, bins=20, range=(0, 1), stacked=True, color=[GREY, BLUE], label=labels)
     axis.legend(frameon=False)
     return figure

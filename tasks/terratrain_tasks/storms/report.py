@@ -85,7 +85,7 @@ def _add_cases(
 ) -> None:
     leads, missing = [], []
     for number, case in enumerate(calibration.cases):
-        some = _part(test, test["present"][:, number].any(1))
+        some = _part(test, np.flatnonzero(test["present"][:, number].any(1)))
         if not len(some["storm"]):
             continue
         forecast = calibration(some["logits"][:, number], case.lead, some["present"][:, number])

@@ -52,7 +52,7 @@ def assign(events: pd.DataFrame, data: StormData) -> np.ndarray:
     cuts = (times.quantile(share, interpolation="higher"), test_from)
     gap = min(_LONGEST_GAP, _GAP_SHARE * (times.max() - times.min()))
     gap = gap if data.gap_hours is None else pd.Timedelta(hours=data.gap_hours)
-    splits = sum(times >= cut for cut in cuts)
+    splits: pd.Series = sum(times >= cut for cut in cuts)
     too_near = splits != sum(times + gap >= cut for cut in cuts)
     goes_on_later = splits != splits.groupby(episodes).transform("max")
     return np.where(too_near | goes_on_later, BETWEEN, splits)

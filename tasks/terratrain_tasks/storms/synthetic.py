@@ -78,8 +78,8 @@ def _events(settings: SyntheticSevir, random: np.random.Generator) -> pd.DataFra
     events = {
         "id": ids,
         "time_utc": times,
-        "episode_id": pd.array(np.where(storm, 100_000 + minutes // (36 * 60), None), "Int64"),
-        "event_id": pd.array(np.where(storm, numbers, None), "Int64"),
+        "episode_id": pd.Series(100_000 + minutes // (36 * 60), dtype="Int64").where(storm),
+        "event_id": pd.Series(numbers, dtype="Int64").where(storm),
         "event_type": np.where(storm, core, ""),
         "llcrnrlat": lat,
         "llcrnrlon": lon,
@@ -103,7 +103,7 @@ class _Scene:
         drift = random.normal(0, 0.06, (2, 1)) * offsets / 120
         self.centres = (starts[..., None] + drift).astype(np.float32)  # the first is the cell's
         self.radii = random.uniform([0.17, 0.08, 0.08, 0.08], [0.22, 0.15, 0.15, 0.15])
-        self.depths = np.float32([1, *random.uniform(0.1, 0.4, 3)])
+        self.depths = np.array([1, *random.uniform(0.1, 0.4, 3)], np.float32)
         self.warmth = random.normal(0, 2)
         self.shape = _TYPES[event.core][1:] * random.lognormal(0, _CORE_SCATTER, 3)
 
@@ -113,7 +113,7 @@ class _Scene:
     def image(self, sensor: str, side: int) -> np.ndarray:
         pixels = (np.arange(side, dtype=np.float32)[:, None] + 0.5) / side
         distances = pixels - self.centres[:, :, None]  # (cloud, axis, pixel, frame)
-        bells = np.exp(-0.5 * (distances / np.float32(self.radii)[:, None, None, None]) ** 2)
+        bells = np.exp(-0.5 * (distances / self.radii.astype(np.float32)[:, None, None, None]) ** 2)
         cell, *others = (
             depth * y[:, None] * x for depth, (y, x) in zip(self.depths, bells, strict=True)
         )

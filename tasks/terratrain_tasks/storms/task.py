@@ -307,7 +307,8 @@ class Storms(Task):
 
     def _scored(self, records: Iterable[Arrays]) -> tuple[Arrays, Arrays]:
         """What the scores need of each event, and the autoencoders' pictures."""
-        parts, pictures = [], {}
+        parts: list[Arrays] = []
+        pictures: dict[int, np.ndarray] = {}
         for record in map(self._encoded, records):
             said = self._said(record, self.calibration.cases) if self.is_labelled else {}
             parts.append({name: record[name] for name in _FOR_SCORES if name in record} | said)
