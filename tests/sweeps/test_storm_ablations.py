@@ -85,12 +85,14 @@ def run_here(sweep, run):
 @pytest.mark.slow
 def test_without_the_date_a_seasonal_cue_is_lost_and_the_table_is_in_mlflow(tmp_path, monkeypatch):
     monkeypatch.setattr("terratrain_sweeps.runner.run_trials", run_here)
+    monkeypatch.setattr("terratrain.tracking.forwarder.has_mlflow", lambda: False)  # see `sync`
     Storms.synthesize(tmp_path / "sevir", ["events=800", "frames=9", "seasonal=true"])
     settings = [f"data.source={tmp_path / 'sevir'}", "data.scored_leads=[0]", "cluster.cpus=1"]
     settings += ["model.autoencoder_steps=2", "model.classifier_steps=200"]
     sweep = terratrain.sweep(
         "storm_ablations", [*settings, "sweep.seeds=1", "sweep.variants=[no_date]"]
     )
+    terratrain.sync()
     client = connect()
     experiment = client.get_experiment_by_name("storms").experiment_id
     (logged,) = client.search_runs([experiment], "metrics.no_date_storm_f1 > 0")

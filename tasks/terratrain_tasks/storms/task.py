@@ -356,11 +356,10 @@ class Storms(Task):
         seen, whole = present.any(1), present.all(1)
         if not seen.any():
             raise UserError(f"No event has an image {self.facts['leads'][lead]} minutes ahead.")
-        if not whole.all():
-            say(
-                f"{(seen & ~whole).sum():,} events are predicted with a sensor missing, and "
-                f"{(~seen).sum():,} are skipped for having no image. {' '.join(ids[~seen][:3])}"
-            )
+        if lacking := (seen & ~whole).sum():
+            say(f"{lacking:,} events are predicted with a sensor missing.")
+        if not seen.all():
+            say(f"Skipped: {(~seen).sum():,} with no image, the first being {ids[~seen][0]}.")
         probability, is_storm = self.calibration(said["logits"][:, 0], lead, present)
         types = self.type_rule.probabilities(said["types"])
         predicted = as_dataset(ids, probability, is_storm, self.facts["types"], types)
