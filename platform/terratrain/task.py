@@ -221,4 +221,4 @@ class Task(nn.Module):
     @classmethod
     def synthesize(cls, path: Path, overrides: Sequence[str]) -> None:
         """Write synthetic data, labelled as such, in the layout of the real data."""
-        raise UserError("This task has no synthetic data. Train it with data.source=FILE.")
+        raise UserError("This task makes no synthetic data. Go on to `terratrain train`.")

@@ -25,7 +25,7 @@ _SWITCHES = {
 _BASELINES = ("resnet", "vit")
 _WITHOUT_AUTOENCODERS = ("model.autoencoders", "model.baseline")
 _STEP_KEYS = ("autoencoder_steps", "date_steps", "classifier_steps")
-_NO_BASELINES = "ResNet and ViT are left out: they need pip install 'terratrain[baselines]'."
+_NO_BASELINES = "ResNet and ViT are left out: they need pip install '.[baselines]'."
 
 
 @dataclass

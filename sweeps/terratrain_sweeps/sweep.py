@@ -172,6 +172,10 @@ class Sweep:
 
     def spec(self) -> dict[str, Any]:
         first = self.check()[0].spec
+        if self.settings.metric == "val_loss" and not self.check()[0].shards.splits.get(
+            "validation"
+        ):
+            self.settings.metric = "loss"  # nothing is held out
         return {
             "sweep": self.name,
             "config": dump(self.base) | {"sweep": dump(self.settings)},

@@ -26,7 +26,7 @@ from terratrain.files import digest, locked, read_json, remove, remove_drafts, w
 from terratrain.plugins import installed, task_class
 
 _PIECES_WORTH_PROCESSES = 8  # a process takes seconds to start
-_COLUMNS = ("key", "shard", "offset", "bytes", "crc32", "rows", "group")
+COLUMNS = ("key", "shard", "offset", "bytes", "crc32", "rows", "group")
 
 
 def prepare(settings: Settings) -> Shards:
@@ -70,34 +70,34 @@ def _code_of(plan: Plan) -> list[str]:
 def is_complete(folder: Path) -> bool:
     """Whether a folder of our cache has its manifest, and every shard at its full size."""
     receipts = folder.glob("[0-9]*.json")
-    return (folder / MANIFEST).exists() and all(_is_written(folder, int(r.stem)) for r in receipts)
+    return (folder / MANIFEST).exists() and all(is_written(folder, int(r.stem)) for r in receipts)
 
 
-def _receipt(folder: Path, number: int) -> Path:
+def receipt(folder: Path, number: int) -> Path:
     return folder / f"{number:05d}.json"
 
 
-def _is_written(folder: Path, number: int) -> bool:
+def is_written(folder: Path, number: int) -> bool:
     try:
-        sizes = read_json(_receipt(folder, number))["sizes"]
+        sizes = read_json(receipt(folder, number))["sizes"]
         return all((folder / shard).stat().st_size == size for shard, size in sizes.items())
     except (FileNotFoundError, ValueError):
         return False
 
 
-def _write_piece(piece: Callable[[], Iterable[Record]], folder: Path, number: int) -> None:
+def write_piece(piece: Callable[[], Iterable[Record]], folder: Path, number: int) -> None:
     entries = write_shards(piece(), folder, f"{number:05d}")
     sizes = {entry["shard"]: (folder / entry["shard"]).stat().st_size for entry in entries}
-    write_json(_receipt(folder, number), {"sizes": sizes, "records": entries})
+    write_json(receipt(folder, number), {"sizes": sizes, "records": entries})
 
 
 def _write_pieces(plan: Plan, folder: Path, cores: int) -> bool:
     """Write the pieces that are missing, and say whether there were any."""
-    missing = [number for number in range(len(plan.pieces)) if not _is_written(folder, number)]
+    missing = [number for number in range(len(plan.pieces)) if not is_written(folder, number)]
     if not missing:
         return False
     remove_drafts(folder)
-    jobs = [delayed(_write_piece)(plan.pieces[number], folder, number) for number in missing]
+    jobs = [delayed(write_piece)(plan.pieces[number], folder, number) for number in missing]
     processes = min(cores, len(jobs)) if len(jobs) >= _PIECES_WORTH_PROCESSES else 1
     with (
         parallel_config(
@@ -122,8 +122,8 @@ def _end_with(parent: int) -> None:
 
 
 def _manifest(settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
-    receipts = (read_json(_receipt(folder, number)) for number in range(len(plan.pieces)))
-    entries = [entry for receipt in receipts for entry in receipt["records"]]
+    receipts = (read_json(receipt(folder, number)) for number in range(len(plan.pieces)))
+    entries = [entry for one in receipts for entry in one["records"]]
     rows: Counter[str] = Counter()
     for entry in entries:
         rows[entry["group"]] += entry["rows"]
@@ -142,7 +142,7 @@ def _manifest(settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
         "rows": {split: sum(entries[n]["rows"] for n in ns) for split, ns in splits.items()},
         "sums": {split: _total([entries[n]["sums"] for n in ns]) for split, ns in splits.items()},
     }
-    records = {column: [entry[column] for entry in entries] for column in _COLUMNS}
+    records = {column: [entry[column] for entry in entries] for column in COLUMNS}
     return {
         "format": FORMAT,
         "task": settings.task,

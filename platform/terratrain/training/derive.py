@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from terratrain.data.prepare import _COLUMNS, _is_written, _receipt, _write_piece
+from terratrain.data.prepare import COLUMNS, is_written, receipt, write_piece
 from terratrain.data.records import Record
 from terratrain.data.shards import FORMAT, MANIFEST, Shards
 from terratrain.environment import folder_in_home
@@ -42,18 +42,18 @@ def derived(task: Task, derive: Derive | None, shards: Shards) -> Shards:
     for wait in (False, True):
         for n, piece in enumerate(pieces):
             with suppress(BlockingIOError), locked(folder / f"{n:05d}.lock", wait), torch.no_grad():
-                if not _is_written(folder, n):
-                    _write_piece(partial(records, piece), folder, n)
+                if not is_written(folder, n):
+                    write_piece(partial(records, piece), folder, n)
     task.train(was_training)
 
-    entries = [e for n in range(len(pieces)) for e in read_json(_receipt(folder, n))["records"]]
+    entries = [e for n in range(len(pieces)) for e in read_json(receipt(folder, n))["records"]]
     manifest = {
         "format": FORMAT,
         "task": shards.task,
         "fingerprint": key,
         "facts": shards.facts,
         "splits": {name: numbers.searchsorted(ns).tolist() for name, ns in shards.splits.items()},
-        "records": {column: [entry[column] for entry in entries] for column in _COLUMNS},
+        "records": {column: [entry[column] for entry in entries] for column in COLUMNS},
     }
     write_json(folder / MANIFEST, manifest)
     return Shards(folder)

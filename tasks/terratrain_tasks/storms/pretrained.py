@@ -39,7 +39,7 @@ def _transformers() -> ModuleType:
         import transformers
     except ImportError:
         raise UserError(
-            "model.baseline needs transformers. Run: pip install 'terratrain[baselines]'"
+            "model.baseline needs transformers. Run: pip install '.[baselines]'"
         ) from None
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
