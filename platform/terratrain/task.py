@@ -68,7 +68,8 @@ class Solve:
     """Second-order steps on a float64 network, each over the whole training split.
 
     `residuals` gives a row a sample, and the platform minimises the weighted mean of the rows'
-    squared lengths. Take derivatives inside it with `torch.func`, not `torch.autograd`.
+    squared lengths. Batches also hold the stage's `step`. Take derivatives inside it with
+    `torch.func`, or with `torch.autograd` if you give a `jacobian`, which may be sparse.
     """
 
     network: nn.Module
