@@ -7,7 +7,7 @@ import numpy as np
 from scipy import fft
 
 _POOL = 2
-_FINEST_CELLS = 1.5  # finer relief is mostly noise, which does not travel with the dunes
+_FINEST_CELLS = 3  # finer relief outruns the dunes, or is noise
 _FARTHEST_SHARE = 0.25  # of the field's side
 _DAMPING = 0.02  # along straight ridges no motion shows, so none is assumed
 

@@ -30,17 +30,15 @@ from terratrain_tasks.dunes.settings import DuneModel
 _SPACING = 1.1  # of travel between frames, below which a wider spacing shows more
 _MEMORY = 6  # of travel, over which an older frame loses its weight
 _GRAIN_MEMORY = 0.4  # of travel, over which the finest relief is forgotten
-_REACH = (6, 24)  # of travel in one pass: as far as the training data goes, within these
+_REACH = (6, 22)  # of travel in one pass: as far as the training data goes, within these
 _MOST_PASSES = 100
-_MARGIN, _SIGHT = 32, 112  # around a field, and all that the network can see
+_MARGIN, _SIGHT = 20, 112  # around a field, and all that the network can see
 _NEIGHBOURHOOD = 128
 _CROP, _RIM = np.array([96, 160]), (8, 16)
 _LEADS, _MAPS = 3, 4
+_UNEVEN_SHARE = 0.25
 # Ranges in training of size, width across the wind, shear and height; deviations of the drift.
-_DISTORTIONS, _DRIFT_ERRORS = np.array([0.2, 0.25, 0.2, 0.1]), np.array([0.06, 0.02])
-
-
-TTA = False
+_DISTORTIONS, _DRIFT_ERRORS = np.array([0.2, 0.25, 0.2, 0.1]), np.array([0.045, 0.015])
 
 
 class Flow(Forecaster):
@@ -138,7 +136,7 @@ class Flow(Forecaster):
         most = (len(days) - 2) // gaps
         stride = min(self._stride(days, speed), most if self.settings.interval else most // 2 or 1)
         strides = np.full(gaps, stride)
-        if training and not self.settings.interval and draws[0] < 0.4:
+        if training and not self.settings.interval and draws[0] < _UNEVEN_SHARE:
             strides = (draws[1 : 1 + gaps] * min(5 * stride, most + 1)).astype(int)
         back = np.append(strides[::-1].cumsum()[::-1], 0)
         earliest = max(back[0], 1)
@@ -154,7 +152,7 @@ class Flow(Forecaster):
 
     def stages(self) -> list[Stage]:
         update = Descend(self.network, self.loss, 6e-3, "muon", weight_decay=0.2)
-        return [Stage([update], 4000, 8)]
+        return [Stage([update], 6000, 8)]
 
     # Forecasting
 
@@ -192,9 +190,9 @@ class Flow(Forecaster):
         travel = scene.days * self.speed(scene.drift, scene.cell)
         inputs = _summary(scene.sand, travel, axes, starts, tuple(high - low), scene.wraps)
         start = (to_wind @ scene.corner - low - 0.5) / 2
-        maps = self.maps(inputs[None])
-        if TTA:
-            maps = (maps + self.maps(inputs[None].flip(-2)).flip(-2)) / 2
+        # Left and right of the wind are alike, so a mirror gives a second opinion.
+        plain, mirrored = self.maps(torch.stack([inputs, inputs.flip(-2)]))
+        maps = plain.lerp(mirrored.flip(-2), 0.5)[None]
         return resample(maps, to_wind / 2, start[None], (shape[0], shape[1]), (False, False))[0]
 
     def _at(self, days: float, maps: Tensor, scene: Scene, conserver: Conserver) -> Tensor:
