@@ -139,6 +139,7 @@ class Task(nn.Module):
     demo_sweep: ClassVar[str | None] = None  # what `terratrain demo` runs in place of one run
     demo_overrides: ClassVar[Sequence[str]] = ()
     synthetic_name: ClassVar[str] = "synthetic.nc"  # of the file or folder for `synthesize`
+    scoring_keys: ClassVar[Sequence[str]] = ()  # of `data`, which `terratrain evaluate` may set
 
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
         """`facts` are the plan's, plus the records' `rows` and `sums`, each by split.

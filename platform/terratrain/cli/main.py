@@ -224,13 +224,14 @@ def predict(
 @cli.command()
 @click.argument("model")
 @click.argument("source", metavar="INPUT")
+@_settings
 @command_output
-def evaluate(model: str, source: str) -> Any:
+def evaluate(model: str, source: str, overrides: tuple[str, ...]) -> Any:
     """Score a model on data, beside the task's baselines.
 
     Example: terratrain evaluate models:/best@champion cube.nc
     """
-    report = terratrain.load(model).evaluate(source)
+    report = terratrain.load(model).evaluate(source, overrides)
     tables = {name: json.loads(t.to_json(orient="records")) for name, t in report.tables.items()}
     return {"metrics": report.metrics, "tables": tables}
 

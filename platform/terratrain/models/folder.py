@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import inspect
 import json
 import shutil
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -141,11 +143,19 @@ class Model:
             source=f"terratrain {self.config['task']}, run {self.run_id}"
         )
 
-    def evaluate(self, source: xr.Dataset | str | Path) -> Report:
+    def evaluate(self, source: xr.Dataset | str | Path, overrides: Sequence[str] = ()) -> Report:
         """Scores on a source, beside the baselines'."""
-        data = dataclasses.replace(self.task.settings.data, source=source, period=None)
+        from terratrain.config.compose import compose
+        from terratrain.config.overrides import split
+
+        texts, task = split(overrides), copy.copy(self.task)
+        known = [f"data.{key}" for key in task.scoring_keys]
+        for key in texts.keys() - known:
+            raise unknown("setting for scoring", key, known)
+        task.settings = compose(self.config["task"], texts, self.config) if texts else task.settings
+        data = dataclasses.replace(task.settings.data, source=source, period=None)
         with one_blas_thread():
-            report = self.task.evaluate(map(self.task.unpack, self.task.test_records(data)))
+            report = task.evaluate(map(task.unpack, task.test_records(data)))
         if not report.metrics:
             raise UserError(
                 "The input holds nothing that this model can be scored on. Check for gaps."

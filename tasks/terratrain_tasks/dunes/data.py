@@ -141,8 +141,7 @@ def field_of(record: Arrays, data: DuneData) -> Field:
 
 def sand_of(record: Arrays, data: DuneData) -> np.ndarray:
     field = field_of(record, data)
-    ground = Ground(field, np.unique(np.linspace(0, len(field.days) - 1, 8).astype(int)))
-    return record["surface"] - ground.under(record["surface"], field.whole)
+    return Ground(field, np.arange(len(field.days))).parted(record["surface"], field.whole)[0]
 
 
 def unpack(record: Arrays, data: DuneData) -> Arrays:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import xarray as xr
 
+from terratrain_tasks.dunes.heights import without_fills
 from terratrain_tasks.dunes.settings import DuneData
 
-_HIGHEST = 9000  # metres; anything beyond is a fill value that the file does not declare
 _STRIP_CELLS = 2**24
 
 Window = tuple[range, range]  # rows and columns; on a periodic axis they may pass its ends
@@ -43,8 +43,9 @@ class Field:
         """Metres as (frames, y, x), above the file's ground if it has one. Gaps are NaN."""
         stored = frames if self.frames is None else self.frames[frames]
         surface = self._read(self.height.isel({self.dims[0]: stored}), window)
-        surface[np.abs(surface) >= _HIGHEST / self.metres] = np.nan
         surface *= self.metres
+        for frame in surface:
+            without_fills(frame)
         return surface - self.known_ground(window) if self.ground else surface
 
     def known_ground(self, window: Window) -> np.ndarray | float:

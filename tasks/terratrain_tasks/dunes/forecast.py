@@ -7,6 +7,7 @@ from itertools import pairwise
 import numpy as np
 import torch
 import xarray as xr
+from torch import Tensor
 
 from terratrain.console import say
 from terratrain.data.output import Output
@@ -16,6 +17,7 @@ from terratrain_tasks.dunes.cover import Cover, threat
 from terratrain_tasks.dunes.field import Window, inner
 from terratrain_tasks.dunes.model import Forecaster
 from terratrain_tasks.dunes.origin import Origin
+from terratrain_tasks.dunes.scene import slide
 from terratrain_tasks.dunes.source import Source
 
 TILE_SIDE = 2048
@@ -89,6 +91,16 @@ class Forecast:
         blank = sand[-1][own] * 0
         level = blank + np.broadcast_to(ground, sand.shape[1:])[own] + field.known_ground(tile)
         gaps, base = (scene.sand.new_tensor(one) for one in (blank, level / field.metres))
+        seen = scene.sand.new_tensor(np.isfinite(sand[-1]))
+        unseen_cover = 0 if all(scene.wraps) and seen.all() else origin.ground.covered_share()
+
+        def with_unseen(probability: Tensor, days: float) -> np.ndarray:
+            """Sand from where nobody surveyed is as likely as sand is anywhere in the field."""
+            if unseen_cover:
+                unseen = 1 - slide(seen, scene.drift * days, scene.wraps, fade=0)[own]
+                probability = probability.maximum(unseen_cover * unseen)
+            return probability.add_(gaps).cpu().numpy()
+
         between = math.ceil(np.abs(origin.drift).max() * self.leads[0] / _FINEST_TRAVEL) or 1
         days = np.linspace(0, self.leads[-1], between * len(self.leads) + 1)
 
@@ -106,11 +118,11 @@ class Forecast:
                 at = (*place, look // between - 1, *here)
                 self.height[at] = torch.add(base, frame[own], alpha=1 / field.metres).cpu().numpy()
                 probability = self.cover_curve.probability(after, now * speed)
-                self.probability[at] = probability.add_(gaps).cpu().numpy()
+                self.probability[at] = with_unseen(probability, now)
         is_covered = scene.sand[-1][own] > depth
         chance = self.arrival_curve.probability(worst, days[-1] * speed).masked_fill_(is_covered, 1)
         self.arrival[*place, *here] = (arrival.where(highest > 1, torch.nan) + gaps).cpu().numpy()
-        self.chance[*place, *here] = (chance + gaps).cpu().numpy()
+        self.chance[*place, *here] = with_unseen(chance, days[-1])
 
     def _labelled(self) -> xr.Dataset:
         source, given = self.source, self.source.height

@@ -49,7 +49,9 @@ class Forecaster(nn.Module):
         """The history for a forecast from the last of `days`."""
         if len(days) < count:
             raise UserError(
-                f"The model reads {count} frames, and the input has {len(days)}. Add earlier ones."
+                f"The model reads {count} frames, and the input has {len(days)}. Add earlier ones"
+                + f", or history={len(days)}" * (len(days) > 1 and not self.settings.interval)
+                + "."
             )
         if not (interval := self.settings.interval):
             return np.arange(len(days) - count, len(days))

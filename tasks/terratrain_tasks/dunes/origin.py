@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 _DRIFT_SIDE, _DRIFT_WINDOWS = 512, 8
 _FEWEST_SHARED_CELLS = 16
+_AMPLE_SHARE = 0.6  # of the last frame; an earlier one that shows less would mislead
 
 
 class NoOverlap(UserError):
@@ -29,19 +30,22 @@ class Origin:
 
     def __init__(self, field: Field, frame: int, model: Forecaster, history: int) -> None:
         self.field, self.device = field, next(model.parameters()).device
-        days = field.days[: frame + 1]
-        self.observe(model.frames_to_read(days, history))
+        days, self.takes_any_frames = field.days[: frame + 1], not model.settings.interval
+        self.observe(latest := model.frames_to_read(days, history))
         wider = model.frames_to_read(days, history, model.speed(self.drift, field.cell))
-        if not np.array_equal(wider, self.frames):
+        if not np.array_equal(wider, latest):
             self.observe(wider)
         model.check(field.cell, self.drift)
 
     def observe(self, frames: np.ndarray) -> None:
-        field, self.frames = self.field, frames
+        field, self.frames, self.ground = self.field, frames, Ground(self.field, frames)
         self.days = field.days[frames] - field.days[frames[-1]]
-        self.ground = Ground(field, frames)
-        shared = np.isfinite(self.ground.sample).all(axis=0)
-        if shared.sum() < min(_FEWEST_SHARED_CELLS, shared.size):
+        given = np.isfinite(self.ground.sample)
+        shared = (given & given[-1]).sum(axis=(1, 2))
+        is_ample = shared > _AMPLE_SHARE * shared[-1]
+        if self.takes_any_frames and shared.all() and 1 < is_ample.sum() < len(frames):
+            return self.observe(frames[is_ample])
+        if given.all(axis=0).sum() < min(_FEWEST_SHARED_CELLS, given[0].size):
             raise NoOverlap(
                 f"The last {len(frames)} frames do not overlap: almost no cell has a height in all "
                 "of them. Drop the frame that is empty, or that shows another place."
@@ -70,10 +74,7 @@ class Origin:
 
     def read(self, window: Window) -> tuple[np.ndarray, np.ndarray | float]:
         """The history's sand, with gaps, and the ground that was estimated under it."""
-        surface = self.field.read(self.frames, window)
-        ground = self.ground.under(surface, window)
-        surface -= ground
-        return surface, ground
+        return self.ground.parted(self.field.read(self.frames, window), window)
 
     def scene(self, sand: np.ndarray, window: Window) -> Scene:
         return Scene(

@@ -21,6 +21,7 @@ _STATUS_COLOURS = {
     "at risk": "#e0242b",
     "possible": "#f29a1f",
     "clear": "#1f9d55",
+    "partly surveyed": "#8a5cc2",
 }
 _FILM_WIDTH, _MAP_CELLS = 520, 1000
 
@@ -121,7 +122,7 @@ def _draw_assets(axis: Axes, prediction: xr.Dataset) -> None:
     handles = [Line2D([], [], color=colour, label=name) for name, colour in _STATUS_COLOURS.items()]
     axis.legend(
         handles=handles,
-        ncols=4,
+        ncols=3,
         loc="lower center",
         bbox_to_anchor=(0.5, 1),
         frameon=False,

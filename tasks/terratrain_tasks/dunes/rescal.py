@@ -53,7 +53,7 @@ def dated(dataset: xr.Dataset, frame_days: float | None) -> xr.Dataset:
     if not frame_days:
         raise UserError(
             "ALTI files carry no time. Give the days from one to the next: data.frame_days=41.1 "
-            "to train, or frame_days=41.1 to predict."
+            "to train or evaluate, or frame_days=41.1 to predict."
         )
     since = pd.to_timedelta(dataset["time"].values * frame_days, "D").round("s")
     return dataset.assign_coords(time=pd.Timestamp("2000-01-01") + since)

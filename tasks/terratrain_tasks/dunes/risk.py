@@ -10,8 +10,9 @@ import pandas as pd
 import rioxarray  # noqa: F401  (registers the .rio accessor)
 import shapely
 import xarray as xr
-from rasterio import features, warp
-from rasterio.errors import CRSError
+from pyproj import Transformer
+from pyproj.exceptions import ProjError
+from rasterio import features
 from rasterio.transform import Affine
 
 from terratrain.data.axes import map_dimensions
@@ -20,7 +21,8 @@ from terratrain.errors import UserError
 MOST_ASSETS = 200_000
 _BLOCK = 1024
 _POSSIBLE = 0.1  # the probability from which an asset is worth watching
-_NAME_KEYS = ("name", "id", "ref", "osm_id")
+_MOSTLY = 0.9  # of an asset's cells, which must have heights for it to be called clear
+_NAME_KEYS = ("name", "id", "ref", "osm_id", "fid", "objectid")
 
 
 class Assets:
@@ -30,10 +32,10 @@ class Assets:
         self.dims = map_dimensions(heights)
         try:
             content = source if isinstance(source, dict) else json.loads(Path(source).read_bytes())
-            items = [item for item in content.get("features", [content]) if item.get("geometry")]
+            items = content.get("features", [content])
             if not 0 < len(items) <= MOST_ASSETS:
                 raise ValueError(f"it has {len(items):,} shapes, and 1 to {MOST_ASSETS:,} will do")
-            shapes = np.array([shapely.geometry.shape(item["geometry"]) for item in items])
+            shapes = np.array([_shape(item.get("geometry", item)) for item in items])
             self.shapes = _projected(shapes, content.get("crs"), heights.rio.crs)
         except (
             OSError,
@@ -41,7 +43,7 @@ class Assets:
             LookupError,
             TypeError,
             AttributeError,
-            CRSError,
+            ProjError,
             shapely.errors.ShapelyError,
         ) as error:
             raise UserError(f"Cannot read the assets ({error}). Give a GeoJSON file.") from None
@@ -62,13 +64,16 @@ class Assets:
         maps = [prediction[name] for name in ("arrival_time", "arrival_probability")]
         if maps[0].ndim > 2:
             raise UserError("Assets lie on one field, and the input has several. Give one of them.")
-        found = np.full((2, len(self.shapes)), np.nan)
+        found, cells = np.full((2, len(self.shapes)), np.nan), np.zeros((2, len(self.shapes)))
         for window, touched in self._cells():
             arrival, chance = (one.transpose(*self.dims)[window].values for one in maps)
             for number, where, mask in touched:
                 found[0, number] = np.fmin.reduce(arrival[where][mask], initial=found[0, number])
                 found[1, number] = np.fmax.reduce(chance[where][mask], initial=found[1, number])
+                cells[:, number] += np.isfinite(chance[where][mask]).sum(), mask.sum()
+        is_inside = shapely.covered_by(self.in_cells, shapely.box(0, 0, *self.size))
         return prediction.assign(
+            asset_is_surveyed=("asset", is_inside & (cells[0] > _MOSTLY * cells[1])),
             asset_name=("asset", np.array(self.names, object)),
             asset_arrival_time=("asset", found[0], maps[0].attrs),
             asset_probability=("asset", found[1], maps[1].attrs),
@@ -104,13 +109,19 @@ def _projected(shapes: np.ndarray, named: dict[str, Any] | None, target: Any) ->
     if not target or not (named or is_degrees):
         return shapes
     own = named["properties"]["name"] if named else "OGC:CRS84"
-    return shapely.transform(shapes, lambda xy: np.transpose(warp.transform(own, target, *xy.T)))
+    move = Transformer.from_crs(own, target.to_wkt(), always_xy=True).transform
+    # A place outside the projection's reach comes back infinite.
+    return shapely.transform(shapes, lambda xy: np.transpose(move(*xy.T)).clip(-1e9, 1e9))
+
+
+def _shape(geometry: dict[str, Any] | None) -> shapely.Geometry:
+    return shapely.geometry.shape(geometry) if geometry else shapely.Polygon()
 
 
 def _name(item: dict[str, Any], number: int) -> str:
     given = {key.lower(): value for key, value in (item.get("properties") or {}).items()}
     names = (*(given.get(key) for key in _NAME_KEYS), item.get("id"), f"asset {number}")
-    return next(str(name) for name in names if name is not None)
+    return next(str(name) for name in names if name not in (None, ""))
 
 
 def warnings_table(prediction: xr.Dataset) -> pd.DataFrame:
@@ -122,7 +133,8 @@ def warnings_table(prediction: xr.Dataset) -> pd.DataFrame:
         "covered": days == 0,
         "at risk": days > 0,
         "possible": probability >= _POSSIBLE,
-        "clear": probability >= 0,
+        "clear": prediction["asset_is_surveyed"].values,
+        "partly surveyed": probability >= 0,
     }
     start = pd.Timestamp(str(prediction["forecast_reference_time"].values)[:10])
     table = pd.DataFrame(

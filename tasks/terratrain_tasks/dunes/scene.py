@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 Wraps = tuple[bool, bool]
+_FADE = 16  # cells
 
 
 @dataclass
@@ -25,22 +26,25 @@ class Scene:
     extent: tuple[int, int]  # of the field
 
 
-def slide(maps: Tensor, shift: np.ndarray, wraps: Wraps) -> Tensor:
-    """By any fraction of a cell. Nothing enters at an open edge, and what leaves is gone."""
+def slide(maps: Tensor, shift: np.ndarray, wraps: Wraps, fade: float = _FADE) -> Tensor:
+    """By any fraction of a cell. What lies on an open edge goes on entering, less and less."""
     for dim, cells, wrap in zip((-2, -1), shift.tolist(), wraps, strict=True):
         whole = math.floor(cells)
-        near, far = (_rolled(maps, step, dim, wrap) for step in (whole, whole + 1))
+        near, far = (_rolled(maps, step, dim, wrap, fade) for step in (whole, whole + 1))
         maps = near.lerp(far, cells - whole)
     return maps
 
 
-def _rolled(maps: Tensor, step: int, dim: int, wrap: bool) -> Tensor:
+def _rolled(maps: Tensor, step: int, dim: int, wrap: bool, fade: float) -> Tensor:
     if not step:
         return maps
     rolled, length = maps.roll(step, dim), maps.shape[dim]
     if not wrap:
-        entering = min(abs(step), length)
-        rolled.narrow(dim, 0 if step > 0 else length - entering, entering).zero_()
+        count = min(abs(step), length)
+        first, edge = (0, 0) if step > 0 else (length - count, length - 1)
+        outside = (torch.arange(first, first + count, device=maps.device) - step - edge).abs()
+        share = (-outside / fade).exp().view(count, *[1] * (-dim - 1))
+        rolled.narrow(dim, first, count).copy_(maps.narrow(dim, edge, 1) * share)
     return rolled
 
 

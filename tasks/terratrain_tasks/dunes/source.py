@@ -17,20 +17,9 @@ from terratrain.data.timeline import to_dates, within
 from terratrain.errors import UserError
 from terratrain_tasks.dunes import rescal
 from terratrain_tasks.dunes.field import Field
+from terratrain_tasks.dunes.heights import metres_in
 from terratrain_tasks.dunes.settings import DuneData
 
-_METRES_IN = {
-    name: metres
-    for names, metres in {
-        "m,meter,metre": 1,
-        "cm,centimeter,centimetre": 0.01,
-        "mm,millimeter,millimetre": 0.001,
-        "km,kilometer,kilometre": 1000,
-        "ft,foot,feet": 0.3048,
-        "us survey foot": 1200 / 3937,
-    }.items()
-    for name in names.split(",")
-}
 _METRES_A_DEGREE = 111_195
 
 
@@ -42,6 +31,8 @@ def open_heights(source: Any, data: DuneData) -> xr.Dataset:
         return open_surveys(tiffs)
     if frames := [file for file in files if rescal.NAME.fullmatch(file.name)]:
         return rescal.open_alti(frames, data)
+    if not files and isinstance(source, str | Path) and Path(source).is_dir():
+        raise UserError(f"{source} is empty. Name the folder of the GeoTIFF or ALTI files.")
     return open_source(source)
 
 
@@ -76,6 +67,8 @@ class Source:
         self.dataset, self.data = rescal.dated(dataset, data.frame_days), data
         self.name = data.target or "height"
         self.height = variable_along_time(self.dataset, self.name)
+        if (mapping := self.height.attrs.get("grid_mapping")) in self.dataset.data_vars:
+            self.height = self.dataset.set_coords(mapping)[self.name]
         self.time = str(time_dimension(self.height))
         self.y, self.x = map_dimensions(self.height)
         self.others = [str(d) for d in self.height.dims if d not in (self.time, self.y, self.x)]
@@ -154,7 +147,4 @@ class Source:
 
 
 def _metres(variable: xr.DataArray) -> float:
-    units = str(variable.attrs.get("units") or "m").strip()
-    if (name := units.lower().removesuffix("s")) not in _METRES_IN:
-        raise UserError(f"{variable.name!r} is in {units!r}, which is no length. Give it in m.")
-    return _METRES_IN[name]
+    return metres_in(variable.attrs.get("units"), variable.name)

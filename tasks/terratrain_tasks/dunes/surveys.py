@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import datetime
@@ -17,10 +18,10 @@ from rasterio.vrt import WarpedVRT
 from rasterio.warp import transform_bounds
 
 from terratrain.errors import UserError
+from terratrain_tasks.dunes.heights import metres_in, real_range
 
 _DATE = re.compile(r"(?<!\d)((?:19|20)\d\d)([-_.]?)(\d\d)\2(\d\d)(?:[T_-]?(\d\d)(\d\d)|(?!\d))")
 _CHUNK = 1024
-_FILL_GAP = 10  # metres: no terrain has a plateau so far from all its other heights
 
 
 def open_surveys(paths: Sequence[Path]) -> xr.Dataset:
@@ -53,22 +54,31 @@ def _date(path: Path) -> datetime:
 
 
 def _on_grid(path: Path, newest: rasterio.DatasetReader) -> xr.DataArray:
+    """In the newest survey's unit of height."""
     with rasterio.open(path) as survey:
         _check_aligns(survey, newest)
-        fill = _fill_value(survey)
+        unit = metres_in(survey.units[0] or newest.units[0], path.name)
+        scale, offset = unit * survey.scales[0], unit * survey.offsets[0]
+        sample = _sample(survey)
+        low, high = real_range(sample * scale + offset)
         grid = {name: getattr(newest, name) for name in ("crs", "transform", "width", "height")}
         source = survey
         if any(getattr(survey, name) != value for name, value in grid.items()):
             # Without a projection, any will do, so long as both sides have the same.
             anywhere = {} if newest.crs else {"crs": "EPSG:3857", "src_crs": "EPSG:3857"}
+            fills = sample[(sample * scale + offset <= low) | (sample * scale + offset >= high)]
+            fill = statistics.mode(fills) if survey.nodata is None and len(fills) else survey.nodata
             options = {"src_nodata": fill, "nodata": np.nan, "dtype": "float32"}
-            source = WarpedVRT(survey, resampling=Resampling.bilinear, **grid | anywhere | options)
-        frame = rioxarray.open_rasterio(source, chunks=_CHUNK, lock=False, cache=False)
+            # A second fill value must not be blended into its neighbours.
+            blend = "nearest" if (fills != fill).any() else "bilinear"
+            source = WarpedVRT(survey, resampling=Resampling[blend], **grid | anywhere | options)
+        frame = rioxarray.open_rasterio(source, chunks=_CHUNK, lock=False, cache=False, masked=True)
         assert isinstance(frame, xr.DataArray)
-        frame = frame.isel(band=0, drop=True).astype(np.float32)
-        frame = frame if fill is None else frame.where(frame != np.float32(fill))
-        scaled = frame * np.float32(survey.scales[0]) + np.float32(survey.offsets[0])
-        return scaled.drop_attrs(deep=False).assign_attrs(units=survey.units[0])
+        metres = frame.isel(band=0, drop=True).astype(np.float32) * scale + offset
+        heights = metres.where((metres > low) & (metres < high)) / metres_in(
+            newest.units[0], path.name
+        )
+        return heights.drop_attrs(deep=False).assign_attrs(units=newest.units[0])
 
 
 def _check_aligns(survey: rasterio.DatasetReader, newest: rasterio.DatasetReader) -> None:
@@ -93,13 +103,8 @@ def _upright(bounds: Sequence[float]) -> tuple[float, ...]:
     return tuple(np.sort(np.reshape(bounds, (2, 2)), axis=0).ravel())
 
 
-def _fill_value(survey: rasterio.DatasetReader) -> float | None:
-    """An extreme value that is repeated and far from all others, or else the declared one."""
+def _sample(survey: rasterio.DatasetReader) -> np.ndarray:
+    """Some rows as they are stored, with NaN for the gaps that the file declares."""
     rows = np.unique(np.linspace(0, survey.height - 1, 64).astype(int))
-    sample = np.concatenate([survey.read(1, window=((r, r + 1), (0, survey.width))) for r in rows])
-    values, counts = np.unique(sample[np.isfinite(sample)].astype(float), return_counts=True)
-    for extreme, nearest in ((0, 1), (-1, -2)) if len(values) > 2 else ():
-        gap = abs(values[extreme] - values[nearest]) * survey.scales[0]
-        if counts[extreme] > 1 and gap > _FILL_GAP:
-            return float(values[extreme])
-    return survey.nodata
+    strips = [survey.read(1, window=((r, r + 1), (0, survey.width)), masked=True) for r in rows]
+    return np.ma.concatenate(strips).astype(float).filled(np.nan)

@@ -38,6 +38,7 @@ class Dunes(Task):
     """Forecast where sand dunes will be, and which buildings and roads they will cover."""
 
     Settings = DuneSettings
+    scoring_keys = ("horizon", "origins", "first_origin", "cover", "ground", "frame_days", "rerun")
     demo_overrides = ("trainer.steps=300",)
 
     def __init__(self, settings: DuneSettings, facts: dict[str, Any]) -> None:
