@@ -110,14 +110,21 @@ def _levels(source: Source, data: BiomeData) -> tuple[int, int]:
     return space, time
 
 
+def _read(
+    source: Source, facts: Facts, transforms: Sequence[Any]
+) -> tuple[list[list[Series]], np.ndarray]:
+    series, valid = source.read(facts["turned"], transforms)
+    if facts["koppen"]:
+        koppen.check_plausible([one.normals[:, valid] for one in series[0]], facts)
+    return series, valid
+
+
 def _records(source: Source, data: BiomeData, facts: Facts) -> Iterator[Record]:
     transforms = [
         approximation(len(years.steps), data.time_wavelet, facts["time_level"])
         for years in source.periods
     ]
-    series, valid = source.read(facts["turned"], transforms)
-    if facts["koppen"]:
-        koppen.check_plausible([one.normals[:, valid] for one in series[0]], facts)
+    series, valid = _read(source, facts, transforms)
     coarsen = Coarsening(source.grid, valid, data.space_wavelet, facts["space_level"], data.epsilon)
     count, variables = len(coarsen.weight), len(source.variables)
     coefficients = Output(variables, sum(map(len, facts["year_of"])), count)
@@ -157,7 +164,7 @@ def other_records(
     if level is None:
         coarser = round(math.log2(grid.steps[0] / facts["steps"][0]))
         level = grid.is_map * int(np.clip(facts["space_level"] - coarser, 0, facts["space_level"]))
-    series, valid = source.read(facts["turned"], [None])
+    series, valid = _read(source, facts, [None])
     offset = grid.cells_from(facts["corner"])
     coarsen = Coarsening(grid, valid, data.space_wavelet, level, offset=offset)
     yield {"climate": _climate(series, coarsen, facts)}

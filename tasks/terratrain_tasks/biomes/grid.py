@@ -109,8 +109,8 @@ class Coarsening:
         )
         rows, columns = valid.shape
         wraps = grid.wraps and not left
-        self._down = approximation(rows, wavelet, level, periodic=False).tocsr()
-        self._across = approximation(columns, wavelet, level, periodic=wraps).tocsr()
+        self._down = approximation(rows, wavelet, level, periodic=False, centred=True).tocsr()
+        self._across = approximation(columns, wavelet, level, periodic=wraps, centred=True).tocsr()
         self.gain = 2**level
 
         margin = wraps * min(columns, 2**level * pywt.Wavelet(wavelet).dec_len + epsilon)

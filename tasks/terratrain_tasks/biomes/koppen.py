@@ -86,13 +86,12 @@ def check_plausible(normals: Sequence[np.ndarray], facts: dict[str, Any]) -> Non
         units, mean = facts["units"][index], float(normals[index].mean())
         low, high = _PLAUSIBLE_MEANS[units]
         if not low <= mean <= high and np.ptp(normals[index]):
-            given = facts["source_units"][index][1]
-            problem = f"its units, {given!r}, give a mean of {mean:.3g} {units}"
+            problem = f"its units give a mean of {mean:.3g} {units}"
             raise _units_error(facts["variables"][index], problem, "UNITS")
 
 
 def _units_error(name: str, problem: str, example: str) -> UserError:
     return UserError(
-        f"The Koppen classes need {name!r}, and {problem}. Give the right ones, as in "
-        f"data.units.{name}={example}, or set data.koppen=false."
+        f"The Koppen classes need {name!r}, and {problem}. Correct its units attribute, or train "
+        f"with data.units.{name}={example} or data.koppen=false."
     )

@@ -70,7 +70,7 @@ def dataset(
             encoding |= {"dtype": dtype, "_FillValue": -1}
         else:
             attributes["units"] = "1"
-        shaped = in_source.reshape(*cube.space.values())
+        shaped = in_source.reshape(tuple(cube.space.values()))
         return xr.Variable(cube.space, shaped, {"long_name": long_name} | attributes, encoding)
 
     long_names = _OF_ONE_PERIOD | _OF_TWO_PERIODS | {"area": "area that the cell counts for"}

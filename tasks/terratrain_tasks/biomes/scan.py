@@ -63,12 +63,14 @@ def calinski_harabasz(total: float, within: float, cells: int, k: int) -> float:
     return (total - within) * (cells - k) / max(within * (k - 1), 1e-12 * total, 1e-300)
 
 
-def scores(kmeans: KMeans, sample: np.ndarray, weight: np.ndarray, cells: int) -> pd.DataFrame:
+def scores(
+    kmeans: KMeans, ks: Sequence[int], sample: np.ndarray, weight: np.ndarray, cells: int
+) -> pd.DataFrame:
     """By k. The silhouette is the sample's, and the rest is of all cells."""
     gram, total = gram_matrix(sample).astype(float), kmeans.best(1)[1]
     distances = np.sqrt((np.add.outer(gram.diagonal(), gram.diagonal()) - 2 * gram).clip(min=0))
     rows = {}
-    for k in sorted(set(kmeans.ks.tolist()) - {1}) or [1]:
+    for k in sorted(ks):
         centroids, inertia = kmeans.best(k)
         rows[k] = {
             "inertia": inertia,

@@ -7,8 +7,13 @@ from scipy import sparse
 
 from terratrain.data.cube import Tile
 from terratrain.data.output import Output
-from terratrain_tasks.biomes.units import Conversion
+from terratrain.errors import UserError
+from terratrain_tasks.biomes.units import CELSIUS, MILLIMETRES, Conversion
 from terratrain_tasks.biomes.years import Years
+
+_FILL_VALUES = (-999, -9999)
+_LOWEST = {CELSIUS: -300, MILLIMETRES: -900}  # of a month, even for an anomaly
+_LARGEST = 1e16  # beyond it, sums of squares overflow a float32
 
 
 class Series:
@@ -37,6 +42,7 @@ class Series:
                 days = years.days_in[month] if conversion.is_daily_rate else 1
                 scale, offset = conversion.scale * days, conversion.offset
                 values, means = _filled(values)
+                _check_values(name, means, scale, offset, conversion.units)
                 self._means[month, *tile.values()] = means * scale + offset
                 self._add(month, tuple(tile.values()), values, scale, offset)
 
@@ -120,6 +126,21 @@ class Series:
 
     def coefficients(self) -> Iterator[np.ndarray]:
         return (self._coefficients[row].ravel() for row in range(self._coefficients.shape[0]))
+
+
+def _check_values(name: str, means: np.ndarray, scale: float, offset: float, units: str) -> None:
+    """A fill value that the file does not declare would become a biome of its own."""
+    low, high = (float(end.reduce(means, axis=None)) for end in (np.fmin, np.fmax))
+    if low in _FILL_VALUES or low * scale + offset < _LOWEST.get(units, -np.inf):
+        raise UserError(
+            f"{name!r} has a monthly mean of {low:g}, which looks like missing data. Declare the "
+            "value that marks it in the variable's missing_value attribute."
+        )
+    if max(-low, high) > _LARGEST:
+        raise UserError(
+            f"{name!r} reaches {max(low, high, key=abs):.3g}, and the limit is {_LARGEST:g}. Scale "
+            "it down or, if that marks missing data, declare it in the missing_value attribute."
+        )
 
 
 def _filled(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

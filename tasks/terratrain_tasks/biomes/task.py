@@ -163,10 +163,10 @@ class Biomes(Task):
         (sample, weight), tables = self._sample(), {}
         for period, variable, kmeans in self._each():
             if period == 0:
-                table = scan.scores(
-                    kmeans, sample[:, variable, self.features[0]], weight, self.cells
-                )
-                table["chosen"] = table.index == scan.choose(table, self.candidates[variable][0])
+                may_win, only_scored = self.candidates[variable]
+                points = sample[:, variable, self.features[0]]
+                table = scan.scores(kmeans, may_win + only_scored, points, weight, self.cells)
+                table["chosen"] = table.index == scan.choose(table, may_win)
                 tables[self.facts["variables"][variable]] = table
         return pd.concat(tables, names=["variable"]).reset_index()
 

@@ -102,6 +102,21 @@ def test_k_is_chosen_by_the_scores(maps_of):
     assert maps["biome"].max() == 5 and "koppen" not in maps
 
 
+@pytest.mark.parametrize("wavelet", ["db2", "db4", "coif2"])
+def test_a_lopsided_wavelet_leaves_the_map_in_place(wavelet):
+    grid = noise(MONTHS, rows=40, columns=40, lat=0, lon=0)
+    overrides = f"data.space_wavelet={wavelet}", "data.space_level=2"
+    series, _ = prepared(0 * grid + grid["lat"] + grid["lon"], *overrides)
+    # The middle block spans 20 to 23 degrees each way, and each level doubles the values.
+    # Whole values can miss by half of one a level, which is 1.5 degrees each way.
+    assert series[55, 0, 0] / 4 == pytest.approx(2 * 21.5, abs=3.001)
+
+
+def test_a_variable_may_have_one_class_beside_a_scan(climate, maps_of):
+    maps = maps_of(climate, "model.k=[1,2,3]", "model.scan=[2,3]")
+    assert [maps[f"{name}_class"].max() for name in ("pr", "tmin", "tmax")] == [1, 2, 3]
+
+
 def test_stations_get_biomes_too(climate, maps_of):
     stations = climate.stack(site=("lat", "lon")).dropna("site").reset_index("site")
     maps = maps_of(stations.isel(site=slice(None, None, 5)))
@@ -134,6 +149,9 @@ def with_units(name, units):
         (lambda data: data.assign(tmin=data["tmin"] * 0 + 3), "", "'tmin' is constant"),
         (lambda data: data.assign(pr=data["pr"] * np.nan), "", "'pr' is empty"),
         (lambda data: data.expand_dims(depth=[0, 10]), "", "Select one depth"),
+        (lambda data: data.rename(tmin="sss").drop_attrs()[["sss"]].fillna(-999), "", "missing_v"),
+        (lambda data: data.fillna({"tmin": -32768}), "", "'tmin' has a monthly mean of -32768"),
+        (lambda data: data.fillna(1e20), "", "Scale it down"),
         (with_units("pr", "buckets"), "", "data.units.pr=mm/day"),
         (with_units("tmax", ""), "", "it has no units"),
         (with_units("tmax", "K"), "", "give a mean of -2"),

@@ -55,7 +55,7 @@ def test_kmeans_and_its_scores_equal_scikit_learn(seed):
     assert inertia * weight.sum() == pytest.approx(expected.inertia_)
 
     kmeans = lloyd(points, np.ones(200), points[:k])
-    scores = scan.scores(kmeans, points, np.ones(200), 200).loc[k]
+    scores = scan.scores(kmeans, [k], points, np.ones(200), 200).loc[k]
     labels = nearest(points, kmeans.best(k)[0])
     assert scores["silhouette"] == pytest.approx(metrics.silhouette_score(points, labels), 1e-5)
     expected_score = metrics.calinski_harabasz_score(points, labels)

@@ -151,6 +151,7 @@ def test_three_stations_are_classified_and_drawn(model, climate):
     found = model.predict(stations)
     assert found["biome"].equals(model.predict(climate, space_level=0)["biome"].sel(found.coords))
     assert len(model.task.plot(stations, found).axes[0].collections[0].get_offsets()) == 3
+    assert model.predict(stations.isel(site=1))["biome"].item() == found["biome"][1]
 
 
 def test_input_that_does_not_suit_the_model_is_refused(model, climate):
@@ -158,6 +159,7 @@ def test_input_that_does_not_suit_the_model_is_refused(model, climate):
     for data, options, message in [
         (climate.drop_vars("pr"), {}, "needs 'pr'"),
         (odd, {}, "buckets"),
+        (climate.assign(tmin=climate["tmin"].assign_attrs(units="K")), {}, "give a mean of -2"),
         (climate.isel(time=slice(7)), {}, "too few years"),
         (climate, {"horizon": 3}, "no horizon"),
         (climate.isel(lat=slice(9)), {"fitted": True}, "training grid"),

@@ -72,6 +72,12 @@ def test_x_alone_is_enough():
     assert "none of y or z" in run.spec["about"]
 
 
+def test_only_the_named_variables_are_used():
+    assert terratrain.prepare("lorenz", ["data.variables=[X,z]"]).facts["counts"] == [61, 0, 61]
+    with pytest.raises(UserError, match="'w'"):
+        terratrain.prepare("lorenz", ["data.variables=[w]"])
+
+
 def test_observations_of_something_else_fail_the_check():
     t = np.linspace(0, 2, 60)
     waves = pd.DataFrame(

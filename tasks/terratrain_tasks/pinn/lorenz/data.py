@@ -10,7 +10,7 @@ import pandas as pd
 
 from terratrain.data.source import open_source
 from terratrain.data.table import read_table
-from terratrain.errors import UserError
+from terratrain.errors import UserError, unknown
 from terratrain.task import Arrays, Plan, Record
 from terratrain_tasks.pinn import queries
 from terratrain_tasks.pinn.core import all_for_training
@@ -28,6 +28,10 @@ def plan(data: LorenzData) -> Plan:
     if data.source and data.synthetic != SyntheticOrbit():
         raise UserError("data.synthetic is for generated data. Drop it, or drop data.source.")
     table = read_series(data.source or observe(data.synthetic))
+    used = [name.lower() for name in data.variables or STATES]
+    for name in set(used) - set(_COLUMNS):
+        raise unknown("variable", name, STATES)
+    table[[name for name in STATES if name not in used]] = np.nan
     record = observations(table, data.period)
     seen = pd.DataFrame(record)[list(SEEN)]
     facts = {
