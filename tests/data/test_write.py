@@ -15,7 +15,9 @@ def places(lat, lon):
 
 
 @pytest.mark.parametrize("lat", [[10.5, 11.5, 12.5], [12.5, 11.5, 10.5]])
-@pytest.mark.parametrize("lon", [[1.5, 0.5, -0.5], [179.5, -179.5, -178.5], [358.5, 359.5, 0.5]])
+@pytest.mark.parametrize(
+    "lon", [[1.5, 0.5, -0.5], [179.5, -179.5, -178.5], [358.5, 359.5, 0.5], [-179.5, -178.5, 179.5]]
+)
 @pytest.mark.parametrize("order", [("lat", "lon"), ("lon", "lat")])
 def test_gdal_finds_each_cell_in_its_place(tmp_path, lat, lon, order):
     write_dataset(places(lat, lon).transpose(*order), tmp_path / "map.tif")
@@ -42,3 +44,10 @@ def test_text_in_a_csv_is_no_formula(tmp_path):
     write_dataset(table, tmp_path / "table.csv")
     found = pd.read_csv(tmp_path / "table.csv").to_dict("list")
     assert found == {"name": ["'=1+1", "well"], "depth": [-1.5, 2]}
+
+
+def test_a_single_point_is_a_row(tmp_path):
+    write_dataset(places([1], [2]).squeeze(), tmp_path / "point.csv")
+    assert pd.read_csv(tmp_path / "point.csv").to_dict("records") == [
+        {"place": 1002, "lat": 1, "lon": 2}
+    ]

@@ -91,5 +91,13 @@ def map_dimensions(dataset: xr.Dataset | xr.DataArray) -> tuple[str, str]:
     return along("y", "latitude"), along("x", "longitude")
 
 
+def order_eastwards(lon: np.ndarray) -> tuple[np.ndarray, bool]:
+    """The columns in order from the widest gap, and whether they go round the globe."""
+    order = lon.argsort()
+    gaps = np.diff(lon[order], prepend=lon.max() - 360)
+    wraps = len(lon) > 2 and bool(gaps.max() < 1.5 * np.median(gaps))
+    return (order if wraps else np.roll(order, -gaps.argmax())), wraps
+
+
 def wrap_longitude(lon: np.ndarray) -> np.ndarray:
     return np.where((lon < -180) | (lon >= 180), (lon + 180) % 360 - 180, lon)

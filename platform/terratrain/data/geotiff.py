@@ -9,7 +9,7 @@ import xarray as xr
 from rasterio.io import DatasetWriter
 from rasterio.windows import Window
 
-from terratrain.data.axes import map_dimensions
+from terratrain.data.axes import map_dimensions, order_eastwards
 from terratrain.errors import UserError
 
 _STRIP_ROWS = 512
@@ -21,6 +21,7 @@ def write_geotiff(dataset: xr.Dataset, path: Path) -> None:
     maps = dataset[[name for name in dataset if {y, x} <= set(dataset[name].dims)]]
     is_in_degrees = str(maps[y].attrs.get("units", y)).lower().startswith(("degree", "lat"))
     if is_in_degrees:  # across the date line
+        maps = maps.isel({x: order_eastwards(maps[x].to_numpy())[0]})
         maps[x] = maps[x].copy(data=np.unwrap(maps[x].to_numpy(), period=360))
     maps = maps.isel({y: _order(maps[y], -1), x: _order(maps[x], 1)})
     bands = {

@@ -41,7 +41,10 @@ def write_dataset(dataset: xr.Dataset, path: Path) -> None:
 def _as_table(dataset: xr.Dataset) -> pd.DataFrame:
     if len({variable.dims for variable in dataset.values()}) > 1:
         raise UserError("These variables differ in shape, so they make no table. Write a .nc.")
-    return dataset[list(dataset)].to_dataframe().reset_index()
+    table = dataset[list(dataset)]
+    if not table.dims:  # a single point
+        return table.expand_dims("row").to_dataframe().reset_index(drop=True)
+    return table.to_dataframe().reset_index()
 
 
 def csv_text(table: pd.DataFrame) -> str:

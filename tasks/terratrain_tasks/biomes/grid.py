@@ -7,7 +7,7 @@ import numpy as np
 import pywt
 from scipy.ndimage import distance_transform_edt
 
-from terratrain.data.axes import find_coordinate, wrap_longitude
+from terratrain.data.axes import find_coordinate, order_eastwards, wrap_longitude
 from terratrain.data.cube import Cube
 from terratrain.errors import UserError
 from terratrain_tasks.biomes.wavelets import approximation
@@ -41,7 +41,7 @@ class Grid:
         self.is_regular = self.is_map and all(axis is not None and axis.ndim == 1 for axis in axes)
         index, self.wraps = index.reshape(len(index) if self.is_map else 1, -1), False
         if self.is_regular:
-            eastwards, self.wraps = _eastwards(lon[index[0]])
+            eastwards, self.wraps = order_eastwards(lon[index[0]])
             index = index[lat[index[:, 0]].argsort()][:, eastwards]
         self.index, self.lat, self.lon = index, lat[index], lon[index]
         self.steps = [1.0, 1.0]  # in degrees, between rows and between columns
@@ -75,14 +75,6 @@ class Grid:
         """How many rows and columns a regular grid begins beyond a corner."""
         north, east = wrap_longitude(np.subtract(self.corner, corner)) * self.is_regular
         return round(north / self.steps[0]), round(east / self.steps[1])
-
-
-def _eastwards(lon: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The columns in order from the widest gap, and whether they go round the globe."""
-    order = lon.argsort()
-    gaps = np.diff(lon[order], prepend=lon.max() - 360)
-    wraps = len(lon) > 2 and bool(gaps.max() < 1.5 * np.median(gaps))
-    return (order if wraps else np.roll(order, -gaps.argmax())), wraps
 
 
 class Coarsening:

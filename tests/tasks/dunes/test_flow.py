@@ -114,6 +114,14 @@ def test_sand_comes_round_only_at_a_periodic_edge(flow, unseen, boundary, wraps)
     assert upwind > 0.8 if wraps else upwind < 0.01
 
 
+def test_nothing_is_called_safe_from_sand_beyond_an_open_edge(flow, unseen):
+    history, truth = unseen
+    found = flow.predict(history.drop_attrs(), 9)
+    for probability in (found["cover_probability"][-1], found["arrival_probability"]):
+        assert probability[:, :6].min() > 0.7 * (truth[0] > 1).mean()
+        assert probability[:, 40:].min() < 0.01
+
+
 def test_sloping_ground_stays_where_it_is(flow, unseen):
     history, _ = unseen
     ground = (1500 + 0.1 * history["x"] - 0.05 * history["y"]).transpose("y", "x")

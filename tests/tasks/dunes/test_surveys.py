@@ -82,18 +82,82 @@ def test_buildings_and_roads_are_listed_with_their_dates(flow_run, surveys, tmp_
         feature("=barn()", "Polygon", [(70, 30), (74, 30), (74, 34), (70, 34)]),
         feature("road", "LineString", [(39, 0), (39, 40)]),
         feature("well", "Point", [(27, 20)]),
+        feature("highway", "LineString", [(60, 35), (900, 35)]),
         feature("school", "Point", [(900, 20)]),
+        {"geometry": {"type": "Point", "coordinates": [-20, 0]}, "properties": {"fid": 7}},
+        {"geometry": None},
     ]
     (tmp_path / "a.geojson").write_text(json.dumps({"features": features}))
     model, options = str(flow_run.model_folder), [f"assets={tmp_path / 'a.geojson'}"]
     predict_to_file(model, str(surveys), tmp_path / "out.nc", "365D", options=options)
     table = pd.read_csv(tmp_path / "out.risk.csv", index_col="name")
     expected = {"well": "covered", "road": "at risk", "'=barn()": "clear", "school": "not surveyed"}
-    assert list(table["status"].items()) == list(expected.items())
+    expected |= {"highway": "partly surveyed", "7": "not surveyed", "asset 7": "not surveyed"}
+    assert table["status"].to_dict() == expected and list(table.index[:2]) == ["well", "road"]
     front = 25 + EAST_A_DAY * 121 + 7.5
     assert table["arrival_days"]["road"] == pytest.approx((39 - front) / EAST_A_DAY, abs=80)
     assert (tmp_path / "out.map.png").stat().st_size > 10_000
     assert xr.load_dataset(tmp_path / "out.nc", decode_coords="all").rio.crs == CRS
+
+
+def rewritten(path, change, units="m", mask=None, **profile):
+    with rasterio.open(path) as file:
+        profile, heights = file.profile | profile, file.read(1)
+    with rasterio.open(path, "w", **profile) as file:
+        file.write(np.where(heights == -9999, heights, change(heights)), 1)
+        file.units = [units]
+        if mask:
+            file.write_mask(mask(heights))
+
+
+def corner(heights):
+    return np.indices(heights.shape).max(axis=0) < 16
+
+
+HABITS = {
+    "feet": {"change": lambda h: h / 0.3048, "units": "ft"},
+    "another datum": {"change": lambda h: h - 22},
+    "a spike": {"change": lambda h: np.where(h == h[33, 120], -999, h)},
+    "a collar of zeros": {"change": lambda h: h * ~corner(h), "nodata": -9999},
+    "a mask": {"change": lambda h: h - 3 * corner(h), "mask": lambda h: ~corner(h)},
+}
+
+
+@pytest.mark.parametrize("habit", HABITS)
+@pytest.mark.parametrize("name", ["site_20240101.TIF", "site_2024-02-05.TIF"])  # warped, and not
+def test_a_survey_saved_another_way_gives_the_same_forecast(flow, surveys, name, habit):
+    expected = flow.predict(surveys, maps=1)["height"]
+    rewritten(surveys / name, **HABITS[habit])
+    assert np.abs(flow.predict(surveys, maps=1)["height"] - expected).max() < 0.05
+
+
+def test_a_survey_of_a_sliver_is_passed_over(flow, surveys):
+    expected = flow.predict(surveys, maps=1, history=3)["height"]
+    rewritten(surveys / "site_20240101.TIF", lambda h: np.where(corner(h), h, -9999))
+    xr.testing.assert_allclose(flow.predict(surveys, maps=1)["height"], expected)
+
+
+@pytest.mark.parametrize(
+    "ground", [lambda x, y: 0.02 * x, lambda x, y: 900 + ((x - 30) ** 2 + (y - 20) ** 2) / 1000]
+)
+def test_a_slope_from_zero_and_a_bowl_are_no_sand(flow, unseen, ground):
+    history, _ = unseen
+    uneven = history.assign(height=history["height"] + ground(history["x"], history["y"]))
+    expected, found = (flow.predict(one, 1)["cover_probability"] for one in (history, uneven))
+    assert np.abs(found - expected).mean() < 0.01
+
+
+def test_a_dataset_in_python_keeps_its_projection(flow, surveys, tmp_path):
+    open_heights(surveys, DuneData()).to_netcdf(tmp_path / "surveys.nc")
+    assert flow.predict(xr.load_dataset(tmp_path / "surveys.nc"), 1).rio.crs == CRS
+
+
+def test_evaluate_takes_settings_for_scoring_alone(flow, real_data):
+    folder, settings = real_data / "dunes" / "rescal_raw", ["data.frame_days=41.1"]
+    assert flow.evaluate(folder, [*settings, "data.horizon=41D"]).metrics["horizon_days"] < 42
+    assert flow.task.settings.data.frame_days is None
+    with pytest.raises(UserError, match="setting for scoring"):
+        flow.evaluate(folder, [*settings, "model.width=4"])
 
 
 def test_a_survey_in_another_projection_is_aligned(surveys):
