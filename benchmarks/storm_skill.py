@@ -67,9 +67,9 @@ def types(folder):
 
 def radar(_, path):
     """The test frames alone, each under many masks."""
-    for settings in ([STORMY], []):
+    for settings in ([], [STORMY]):
         shards = terratrain.prepare("storms", [f"data.source={path}", *settings])
-        for seed in range(3 if settings else 1):
+        for seed in range(3):
             run = train(path, f"seed={seed}", *settings)
             task = terratrain.load(run.model_uri).task.cpu()
             autoencoder, own = task.representation.autoencoder_of(0)

@@ -7,7 +7,7 @@ from terratrain_tasks.storms.grid import Grid
 from terratrain_tasks.storms.settings import StormModel
 from terratrain_tasks.storms.transformer import Transformer, learned, sine_cosine
 
-_CALM_VARIANCE = 0.01  # as a share of the training split's
+_LEAST_SPREAD = 1e-3  # as a share of the training split's; about float16's resolution
 
 
 class Encoder(nn.Module):
@@ -41,8 +41,11 @@ class Decoder(nn.Module):
         nn.init.zeros_(self.pixels.weight)
         nn.init.zeros_(self.pixels.bias)
         self.register_buffer("positions", sine_cosine(grid.rows, grid.columns, width), False)
+        self.contrast = nn.Linear(1, model.encoder_width)
 
-    def forward(self, encoded: Tensor, order: Tensor) -> Tensor:
+    def forward(self, encoded: Tensor, spread: Tensor, order: Tensor) -> Tensor:
+        """It is told the visible patches' `spread`: to the encoder, all faint scenes look alike."""
+        encoded = encoded + self.contrast((spread + _LEAST_SPREAD).log() / 3)  # from -2.3 to 1
         visible = encoded.shape[1]
         masks = self.mask_token.expand(len(order), order.shape[1] - visible, -1)
         x = torch.cat([self.embed(encoded), masks], dim=1) + self.positions[order]
@@ -64,15 +67,15 @@ class Autoencoder(nn.Module):
         """
         patches = self.grid.patches(images).take_along_dim(order[..., None], dim=1)
         seen, hidden = patches[:, : self.visible], patches[:, self.visible :]
-        mean = seen.nanmean((1, 2), keepdim=True).nan_to_num()
-        spread = (seen - mean).square().nanmean((1, 2), keepdim=True).nan_to_num().sqrt()
+        mean, spread = _mean_and_spread(seen)
         encoded = self.encoder(seen, sensor, order[:, : self.visible])
-        return mean + spread * self.decoder(encoded, order), mean, hidden
+        return mean + spread * self.decoder(encoded, spread, order), mean, hidden
 
     def loss(self, images: Tensor, sensor: int, order: Tensor) -> Tensor:
-        """Relative to the error of the visible mean, so that calm scenes count beside storms."""
-        rebuilt, mean, truth = self(images, sensor, order)
-        return squared_error(rebuilt, truth) / (squared_error(mean, truth) + _CALM_VARIANCE)
+        """Relative to the image's variance, so that a calm scene counts as much as a storm."""
+        rebuilt, _, truth = self(images, sensor, order)
+        _, spread = _mean_and_spread(self.grid.coarsened(images).float())
+        return squared_error(rebuilt, truth) / (spread.flatten().square() + _LEAST_SPREAD**2)
 
     def views(self, image: Tensor, rebuilt: Tensor, order: Tensor) -> Tensor:
         """Of a batch of one: the visible patches, those with the rebuilt ones, and the truth."""
@@ -80,6 +83,11 @@ class Autoencoder(nn.Module):
         hidden = order[0, self.visible :]
         patches[0, hidden], patches[1, hidden] = torch.nan, rebuilt[0]
         return self.grid.images(patches)
+
+
+def _mean_and_spread(pixels: Tensor) -> tuple[Tensor, Tensor]:
+    mean = pixels.nanmean((1, 2), keepdim=True).nan_to_num()
+    return mean, (pixels - mean).square().nanmean((1, 2), keepdim=True).nan_to_num().sqrt()
 
 
 def squared_error(guess: Tensor, truth: Tensor) -> Tensor:
