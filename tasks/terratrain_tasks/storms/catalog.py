@@ -24,7 +24,8 @@ def read_catalog(path: Path, sensors: Sequence[str] = SENSORS) -> pd.DataFrame:
     table = read_table(path, {name: [name] for name in columns}, MOST_ROWS)
     if absent := [name for name in _NEEDED if name not in table]:
         raise UserError(f"{table.name} has no column {absent[0]!r}. Give SEVIR's CATALOG.csv.")
-    kinds = table.cells["img_type"].str.lower()
+    kinds = table.cells["img_type"].str.normalize("NFKC").str.lower()
+    kinds = kinds.str.replace(r"[\W_]", "", regex=True)
     if not kinds.isin(sensors).any():
         raise UserError(
             f"{table.name} has no rows of {' or '.join(sensors)}. Its img_type is: "
@@ -64,7 +65,7 @@ def without_blanks(cells: pd.Series) -> pd.Series:
 
 def event_types(cells: pd.Series) -> pd.Series:
     """One spelling for each type, whatever its letter case."""
-    return without_blanks(cells).str.strip().str.title()
+    return without_blanks(cells).str.normalize("NFC").str.strip().str.title()
 
 
 def _offsets(table: Table) -> pd.Series | None:

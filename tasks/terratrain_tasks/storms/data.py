@@ -23,10 +23,11 @@ import numpy as np
 import pandas as pd
 
 from terratrain.data.random import hashed
-from terratrain.errors import UserError
+from terratrain.errors import UserError, unknown
 from terratrain.files import digest
 from terratrain.task import Arrays, Plan, Record
 from terratrain_tasks.storms import baselines
+from terratrain_tasks.storms.catalog import SENSORS
 from terratrain_tasks.storms.dates import day_of_year
 from terratrain_tasks.storms.events import Events, open_events
 from terratrain_tasks.storms.settings import StormData
@@ -45,6 +46,7 @@ _RECORD_PIXELS = 2**20
 _RECORDS_A_PIECE = 64
 _MOST_TYPES = 100
 _IDS_SHOWN = 3
+_WITNESSES = 32
 
 
 @dataclass
@@ -90,7 +92,10 @@ class Recipe:
             valid = images[:, 0][np.isfinite(images[:, 0])].astype(np.float64)
             sums.append([len(valid), valid.sum(), np.square(valid).sum()])
         arrays |= {"present": np.stack(present, -1), "statistics": np.stack(statistics, 1)}
-        return Record(arrays, SPLITS[arrays["split"][0]], {"moments": np.array(sums)})
+        is_witness = np.equal.outer(self.facts["witnesses"], arrays["identity"])
+        marks = is_witness @ arrays["statistics"][..., 1].astype(np.float64)  # images' spreads
+        totals = {"moments": np.array(sums), "witnesses": marks}
+        return Record(arrays, SPLITS[arrays["split"][0]], totals)
 
     def _images(
         self, sensor: str, shape: Sequence[int], block: pd.DataFrame, leads: Sequence[int]
@@ -151,6 +156,8 @@ def plan(data: StormData) -> Plan:
     sensors = list(dict.fromkeys(data.sensors or data.variables or ())) or None
     dataset = open_events(data.source, sensors, data.period)
     events = Events(dataset, sensors, data.labels, data.target)
+    for name in set(data.log_scaled) - {*SENSORS, *map(str, dataset)}:
+        raise unknown("sensor in data.log_scaled", name, events.sensors)
     if not events.has_lead(data.lead):
         raise UserError(f"The source has no images {data.lead} minutes ahead. Change data.lead.")
     everything = usable(events.table, data.keep_incomplete)
@@ -184,6 +191,8 @@ def plan(data: StormData) -> Plan:
         "test_from": f"{table['time'][table['split'] == TEST].min():%F %R}",
         "skipped": skipped(everything),
         "not_for_testing": identities(table[table["split"] != TEST]).tolist(),
+        # A few training events, by whose images `evaluate` tells this source from another.
+        "witnesses": identities(train[:: -(-len(train) // _WITNESSES)]).tolist(),
         "baselines": baselines.fit_to_catalog(train) if is_labelled else {},
         # So that the shards are made anew when a table of labels or a remote file changes.
         "state": digest([dataset.encoding.get("state"), table.drop(columns="id").values.tolist()]),

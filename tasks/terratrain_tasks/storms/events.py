@@ -64,6 +64,11 @@ class Events:
     def _array(self, sensor: str) -> xr.DataArray:
         array = self.dataset[sensor]
         plane = [dim for dim in array.dims if dim not in (self.dim, "lead")]
+        if self.dim.startswith("phony_dim"):  # what NetCDF calls a bare HDF5 array's axes
+            raise UserError(
+                f"{sensor!r} is a bare HDF5 array, with no times. If the file is SEVIR's, give "
+                "the folder with its CATALOG.csv."
+            )
         if self.dim not in array.dims or len(plane) != 2:
             raise UserError(
                 f"{sensor!r} is of {array.dims}. Make it ({self.dim}, y, x), or ({self.dim}, "

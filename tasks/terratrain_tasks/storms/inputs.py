@@ -81,12 +81,27 @@ def to_score(
     table = table[in_period(table["time"], period)]
     if facts["baselines"] and table["storm"].isna().all():
         raise UserError("The input has no labels. Add a variable `storm` or `event_type` to it.")
+    recipe = Recipe(events, facts)
     is_new = ~np.isin(identities(table), facts["not_for_testing"])
+    is_new |= _shows_other_images(recipe, table)
     table["problem"] = table["problem"].where(is_new, "from before the model's test")
     about_skipped, table = describe_skipped(skipped(table)), table[table["problem"] == ""]
     if table.empty:
         raise UserError(f"There is nothing to score. {about_skipped} Give other events.")
     say(f"Scoring {len(table):,} events. {about_skipped}")
-    recipe = Recipe(events, facts)
+    if facts["baselines"] and table["storm"].nunique() == 1:
+        kind = "storms" if table["storm"].iloc[0] else "normal"
+        say(f"They are all {kind}, so F1 says little and the areas under curves are left out.")
     blocks = recipe.blocks(table.assign(split=TEST), facts["leads"])
     return (record.arrays for record in recipe.records(blocks, facts["leads"], pictured=True))
+
+
+def _shows_other_images(recipe: Recipe, table: pd.DataFrame) -> bool:
+    """At the training events' times and places, as a second radar or another simulation does."""
+    facts, lead = recipe.facts, recipe.facts["leads"][:1]
+    witnesses = table[np.isin(identities(table), facts["witnesses"])].assign(split=TEST)
+    known = np.array(facts["sums"]["train"]["witnesses"])
+    records = recipe.records(recipe.blocks(witnesses, lead), lead)
+    found = sum((record.sums["witnesses"] for record in records), np.zeros_like(known))
+    agrees = np.isclose(found, known, rtol=1e-3, atol=0)[found != 0]
+    return bool(agrees.sum() < len(agrees) / 2)

@@ -22,10 +22,12 @@ def add_reconstructions(
     model, mean = events["errors"].mean(0, np.float64).T
     skill = 1 - (model + 1e-12) / (mean + 1e-12)
     table = {"sensor": sensors, "mse": model, "mse_of_visible_mean": mean, "skill": skill}
-    report.tables["reconstructions"] = pd.DataFrame(table)
+    seen = pd.DataFrame(table)[model + mean > 0]  # less the sensors that the input lacks
+    if not seen.empty:
+        report.tables["reconstructions"] = seen
     report.metrics |= {
         f"reconstruction_skill_{metric_name(name)}": float(value)
-        for name, value in zip(sensors, skill, strict=True)
+        for name, value in zip(seen["sensor"], seen["skill"], strict=True)
     }
     if pictures:
         report.figures["reconstructions"] = plots.reconstructions(pictures, synthetic)
@@ -51,7 +53,7 @@ def add_forecasts(
     forecasts |= baselines.forecasts(test, facts["baselines"], statistics_fit)
     rows = {name: scores.binary(storm, *forecast) for name, forecast in forecasts.items()}
     report.tables["scores"] = pd.DataFrame(rows).T.reset_index(names="forecast")
-    own = rows.pop("model")
+    own = {name: score for name, score in rows.pop("model").items() if not np.isnan(score)}
     probability, said = forecasts["model"]
     low, high = scores.f1_interval(storm, said, test["date"])
     report.metrics |= {f"storm_{name}" if name in _STORM_FIRST else name: own[name] for name in own}

@@ -1,4 +1,5 @@
-"""Scores of yes-or-no forecasts, of probabilities and of types. A share of nothing is 0."""
+"""Scores of yes-or-no forecasts, of probabilities and of types. A share of nothing is 0,
+but the areas under curves are NaN for events of one class."""
 
 from collections.abc import Sequence
 
@@ -41,6 +42,8 @@ def binary(storm: np.ndarray, probability: np.ndarray, said: np.ndarray) -> dict
         "brier": np.square(probability - storm).mean(),
         "calibration_error": (bins["said"] - bins["seen"]).abs() @ bins["events"] / events,
     }
+    if storms in (0, events):
+        scores |= {"pr_auc": np.nan, "roc_auc": np.nan}
     return {name: float(score) for name, score in scores.items()}
 
 

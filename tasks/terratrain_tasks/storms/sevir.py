@@ -176,6 +176,11 @@ def open_sevir(
     sensors = [name for name in sensors or SENSORS if name in set(rows["sensor"])]
     events = _events(rows, sensors)
     rows = rows[~rows.duplicated(["id", "sensor"], keep=False)]
+    if rows.empty:
+        raise UserError(
+            f"Event {events.index[0]}: its id repeats within a sensor, as does every other in "
+            f"{folder.name}. Keep one row for each event and sensor."
+        )
     rows["offsets"] = [_NOMINAL_OFFSETS if one is None else one for one in rows["offsets"]]
     named_by = rows.groupby("file_name")["id"].first()
     paths = {name: folder.find(str(name), event) for name, event in named_by.items()}
@@ -231,7 +236,7 @@ def _check_files(folder: Folder, sensor: str, rows: pd.DataFrame) -> tuple[tuple
                     "frame). Give SEVIR's own file, or other imagery as NetCDF."
                 )
             shape = array.shape
-            ids = file["id"][:].astype("S").astype(str).tolist() if "id" in file else None
+            ids = _ids(file["id"][()]) if "id" in file else None
             synthetic |= "synthetic" in file.attrs
         size = size or shape[1:3]
         for row in own.itertuples():
@@ -241,6 +246,10 @@ def _check_files(folder: Folder, sensor: str, rows: pd.DataFrame) -> tuple[tuple
                     "catalog that came with these files."
                 )
     return size or (), synthetic
+
+
+def _ids(stored: np.ndarray) -> list[str]:
+    return [one.decode(errors="replace").strip() for one in np.ravel(stored).astype("S")]
 
 
 def _disagreement(

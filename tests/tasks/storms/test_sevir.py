@@ -120,6 +120,34 @@ def test_a_wrong_row_names_its_event_and_the_cause(folder, catalog, column, valu
         open_sevir(folder)
 
 
+def test_ids_may_be_padded_and_stored_as_a_column(folder, catalog):
+    before = open_sevir(folder)["vil"].sel(lead=0).load()
+    for path in folder.glob("vil/*.h5"):
+        with h5py.File(path, "a") as file:
+            ids = file["id"][:]
+            del file["id"]
+            file["id"] = np.char.ljust(ids, 20)[:, None]
+    np.testing.assert_array_equal(open_sevir(folder)["vil"].sel(lead=0), before)
+
+
+def test_mistakes_about_the_source_are_named(folder, catalog):
+    with pytest.raises(UserError, match="give the folder with its CATALOG"):
+        terratrain.prepare("storms", [f"data.source={next(folder.glob('vil/*.h5'))}"])
+    with pytest.raises(UserError, match=r"log_scaled.*vill"):
+        terratrain.prepare("storms", [f"data.source={folder}", "data.log_scaled=[vill]"])
+    save_catalog(pd.concat([catalog, catalog.assign(file_index=99)]), folder)
+    with pytest.raises(UserError, match=r"Event R\d+: its id repeats"):
+        open_sevir(folder)
+
+
+def test_a_sensor_or_type_may_be_spelled_in_several_ways(folder, catalog):
+    rows = catalog[:3].assign(img_type=["vil.", "IR_069", "\N{FULLWIDTH LATIN SMALL LETTER V}is"])
+    save_catalog(rows.assign(event_type=["Grêle", "Gre\u0302le", "GRÊLE"]), folder)
+    found = read_catalog(folder / "CATALOG.csv")
+    assert list(found["sensor"]) == ["vil", "ir069", "vis"]
+    assert set(found["event_type"]) == {"Grêle"}
+
+
 def test_a_catalog_cannot_name_files_outside_its_folder(folder, catalog):
     save_catalog(catalog.assign(file_name="../" + catalog["file_name"]), folder)
     with pytest.raises(UserError, match=r"row 2: file_name .* leads outside"):

@@ -87,6 +87,13 @@ def test_an_autoencoder_sees_no_hidden_patch_and_knows_its_sensor():
         assert torch.equal(autoencoder(images, 1, order)[0], rebuilt) != content
 
 
+def test_a_faint_scene_counts_in_the_loss_as_much_as_a_strong_one():
+    autoencoder, image = Autoencoder(Grid((16, 16), 4), 1, StormModel()), torch.randn(16, 16)
+    images = torch.stack([image, 0.01 * image - 0.3, 0 * image, image * torch.nan])
+    strong, faint, *empty = autoencoder.loss(images, 0, torch.randperm(16).repeat(4, 1)).tolist()
+    assert faint == pytest.approx(strong, rel=0.02) and strong > 0.5 and empty == [0, 0]
+
+
 @pytest.mark.parametrize(("content", "positions"), [(True, False), (False, False), (True, True)])
 def test_only_positions_tell_tokens_apart_and_only_content_tells_sensors(content, positions):
     model = StormModel(content=content, positions=positions, layers=2)

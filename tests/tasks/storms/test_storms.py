@@ -89,6 +89,20 @@ def test_a_sensor_may_be_missing(model, events):
     assert f1_score(events["event_type"] != "", absent["storm"]) > 0.7
 
 
+def test_other_images_at_the_training_times_are_scored_and_a_copy_is_not(model, small_sevir):
+    dataset = open_sevir(small_sevir).sel(lead=0, drop=True)
+    copy = dataset.isel(id=dataset["problem"] == "").sortby("time").head(id=40).load()
+    with pytest.raises(UserError, match="40 from before the model's test"):
+        model.evaluate(copy)
+    assert model.evaluate(copy.roll(id=1)).metrics["test_events"] == 40
+
+
+def test_scores_that_the_input_cannot_have_are_left_out(model, events):
+    metrics = model.evaluate(events.isel(id=events["event_type"] == "").drop_vars("vis")).metrics
+    assert not {"roc_auc", "pr_auc", "reconstruction_skill_vis"} & metrics.keys()
+    assert metrics["test_storms"] == 0 and metrics["reconstruction_skill_vil"] != 0
+
+
 def test_input_that_the_model_does_not_know_is_refused(model, events):
     cases = {
         r"Event \w+: the size of its vis image is 16 x 32": events.isel(x_vis=slice(16)),
@@ -179,5 +193,5 @@ def test_the_contract_holds_under_zero_3(layout):
 def test_real_radar_is_rebuilt_better_than_by_the_visible_mean(real_data):
     source = f"data.source={real_data / 'storms' / 'radar_sequence.nc'}"
     stormy = "data.period=[2020-10-31T00:00,2020-10-31T11:10]"
-    run = trained("storms", source, stormy, "trainer.steps=200", ONE_THREAD)
+    run = trained("storms", source, stormy, ONE_THREAD)
     assert run.metrics["reconstruction_skill_precipitation"] > 0.02
