@@ -38,12 +38,13 @@ _CROP, _RIM = np.array([96, 160]), (8, 16)
 _LEADS, _MAPS = 3, 4
 _UNEVEN_SHARE = 0.25
 # Ranges in training of size, width across the wind, shear and height; deviations of the drift.
-_DISTORTIONS, _DRIFT_ERRORS = np.array([0.2, 0.25, 0.2, 0.1]), np.array([0.045, 0.015])
+_DISTORTIONS, _DRIFT_ERRORS = np.array([0.2, 0.25, 0.2, 0.1]), np.array([0.03, 0.015])
+_GUST, _GUST_WIDTHS = 0.15, (50, 200)  # the most that a lane is faster by; lanes' wavelengths
 
 
 class Flow(Forecaster):
     cell_slack = 4
-    draws = 7 + 17 + _LEADS  # for the view, the longest history, and the leads
+    draws = 10 + 17 + _LEADS  # for the view, the longest history, and the leads
 
     def __init__(self, settings: DuneModel, facts: dict[str, Any]) -> None:
         super().__init__(settings, facts)
@@ -91,7 +92,7 @@ class Flow(Forecaster):
     def cut(self, clip: Clip, draws: np.ndarray, training: bool) -> Arrays:
         record = clip.record
         days, track, cell = record["days"], record["track"], record["cell"]
-        frames = self._drawn_history(clip, draws[7:], training)
+        frames = self._drawn_history(clip, draws[10:], training)
         now, first = frames[-1], min(frames[0], frames[-1] - 1)
         drift = (track[now] - track[first]) / (days[now] - days[first])
         # A field has few dunes, which the network would learn by heart if they kept their shapes.
@@ -110,7 +111,11 @@ class Flow(Forecaster):
         ends = starts[[frames[0], targets.max()], None] + corners
         corner = np.floor(ends.min(axis=(0, 1))).astype(int) - 8
         extent = np.ceil(ends.max(axis=(0, 1))).astype(int) + 8 - corner
-        starts, closed = starts - corner, (False, False)
+        # Lanes of made-up speeds, which no shape betrays, teach it to watch the dunes move.
+        wavelength = np.interp(draws[7], (0, 1), _GUST_WIDTHS)
+        lanes = np.sin(2 * np.pi * (np.arange(_CROP[0]) / wavelength + draws[8]))
+        lag = training * _GUST * draws[9] * np.outer(since, lanes)[..., None] * drift
+        starts, closed = (starts - corner)[:, None] + lag, (False, False)
         scale = math.exp(taller - larger)
         history, truth = (
             scale * clip.patch("sand", at, corner, extent) for at in (frames, targets)
@@ -119,7 +124,7 @@ class Flow(Forecaster):
         both = torch.from_numpy(np.stack([truth, known], axis=1).astype(np.float32))
         truth, scored = resample(both, axes, starts[targets], tuple(_CROP), closed).unbind(1)
         sand = torch.from_numpy(history.astype(np.float32))
-        inputs = _summary(sand, travel[frames], axes, starts[frames], tuple(_CROP), closed)
+        inputs = _summary(sand, travel[frames], axes, starts[frames, ::2], tuple(_CROP), closed)
         inside = _without_rim(scored).numpy() > 0.99
         return {
             "inputs": inputs.numpy(),

@@ -62,11 +62,12 @@ def look_up(maps: Tensor, y: Tensor, x: Tensor, wraps: Wraps = (False, False)) -
 def resample(
     maps: Tensor, axes: np.ndarray, starts: np.ndarray, shape: tuple[int, int], wraps: Wraps
 ) -> Tensor:
-    """On a grid whose cell (i, j) lies at `start + axes @ (i, j)`, with a start for each map."""
+    """On a grid whose cell (i, j) lies at `start + axes @ (i, j)`. Each map has a start, or one
+    for each of its rows."""
     i, j = (torch.arange(n, device=maps.device, dtype=torch.float32) for n in shape)
-    start = torch.tensor(starts, device=maps.device, dtype=torch.float32)
+    start = torch.tensor(starts, device=maps.device, dtype=torch.float32).view(len(maps), -1, 2)
     y, x = (
-        (start[:, axis, None] + down * i)[..., None] + across * j
+        (start[..., axis] + down * i)[..., None] + across * j
         for axis, (down, across) in enumerate(axes.tolist())
     )
     return look_up(maps, y, x, wraps)
