@@ -34,7 +34,7 @@ def rmse(model, data, forecasts):
         found = model.predict(history, f"{days:.6f}D", history=origin + 1 - first)["height"]
         misses = [found[-1].values - truth, history["height"][-1].values - truth]
         errors.append(np.sqrt(np.nanmean(np.square(misses), axis=(1, 2))))
-    return np.mean(errors, axis=0).round(4).tolist()
+    return np.mean(errors, axis=0, dtype=float).round(4).tolist()
 
 
 if __name__ == "__main__":

@@ -65,6 +65,13 @@ if __name__ == "__main__":
         rows.append([*times, found["asset_probability"], found["cover_probability"], truth[1:] > 1])
     ours, flow, came, of_assets, of_cells, covered = map(np.array, zip(*rows, strict=True))
     print(json.dumps({"model": verdict(ours, came), "optical_flow": verdict(flow, came)}))
+    likeliest = np.argsort(-of_assets, None)[: np.isfinite(flow).sum()]
+    hits = int(np.isfinite(came).ravel()[likeliest].sum())
+    print(
+        json.dumps(
+            {"as_many_as_optical_flow": {"hits": hits, "false_alarms": len(likeliest) - hits}}
+        )
+    )
     errors = {
         "cells": calibration_error(of_cells, covered),
         "cells_at_a_year": calibration_error(of_cells[:, -1], covered[:, -1]),
