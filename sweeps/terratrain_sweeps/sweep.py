@@ -172,10 +172,9 @@ class Sweep:
 
     def spec(self) -> dict[str, Any]:
         first = self.check()[0].spec
-        if self.settings.metric == "val_loss" and not self.check()[0].shards.splits.get(
-            "validation"
-        ):
-            self.settings.metric = "loss"  # nothing is held out
+        is_held_out = len(self.check()[0].shards.splits.get("validation", ())) > 0
+        if self.settings.metric == "val_loss" and not is_held_out:
+            self.settings.metric = "loss"
         return {
             "sweep": self.name,
             "config": dump(self.base) | {"sweep": dump(self.settings)},

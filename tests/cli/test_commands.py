@@ -92,7 +92,7 @@ def test_bad_input_exits_2_and_leaves_nothing_half_done(
         ("resume abc", "No run or sweep"),
         ("register abc --name x", "No run or sweep"),
         ("inspect absent.nc", "does not exist"),
-        ("predict model input.nc -o out.txt", ".nc or .zarr"),
+        ("predict model input.nc -o out.txt", "End its name in .nc"),
         ("predict model same.nc -o same.nc", "would replace the input"),
         ("synth vegetation -o a.nc year=3", "Did you mean 'years'"),
     ],

@@ -13,6 +13,7 @@ from terratrain.cli.demo import run_demo
 from terratrain.plugins import installed
 from terratrain.tracking import forwarder
 from terratrain.training.solve import solve_batch
+from terratrain_sweeps.search import Search
 
 TASKS = ("lorenz", "riemann", "square")
 
@@ -109,3 +110,8 @@ def test_a_failed_run_says_so_and_is_registered_only_by_force(capfd, monkeypatch
     monkeypatch.setattr(type(model.task), "demo_overrides", ["trainer.steps=15"])
     demo = run_demo("riemann")
     assert demo["data"] == "none" and len(demo["pictures"]) == 2
+
+
+def test_a_sweep_ranks_by_the_training_loss_since_nothing_is_held_out():
+    sweep = Search.from_overrides("search", {"task": "riemann", "sweep.grid.seed": "[0,1]"})
+    assert sweep.spec()["config"]["sweep"]["metric"] == "loss"
