@@ -39,7 +39,7 @@ _LEADS, _MAPS = 3, 4
 _UNEVEN_SHARE = 0.25
 # Ranges in training of size, width across the wind, shear and height; deviations of the drift.
 _DISTORTIONS, _DRIFT_ERRORS = np.array([0.2, 0.25, 0.2, 0.1]), np.array([0.03, 0.015])
-_GUST, _GUST_WIDTHS = 0.15, (50, 200)  # the most that a lane is faster by; lanes' wavelengths
+_LANE_SPEED, _LANE_WAVELENGTHS = 0.15, (50, 200)  # at most so much faster than the drift
 
 
 class Flow(Forecaster):
@@ -112,9 +112,9 @@ class Flow(Forecaster):
         corner = np.floor(ends.min(axis=(0, 1))).astype(int) - 8
         extent = np.ceil(ends.max(axis=(0, 1))).astype(int) + 8 - corner
         # Lanes of made-up speeds, which no shape betrays, teach it to watch the dunes move.
-        wavelength = np.interp(draws[7], (0, 1), _GUST_WIDTHS)
+        wavelength = np.interp(draws[7], (0, 1), _LANE_WAVELENGTHS)
         lanes = np.sin(2 * np.pi * (np.arange(_CROP[0]) / wavelength + draws[8]))
-        lag = training * _GUST * draws[9] * np.outer(since, lanes)[..., None] * drift
+        lag = training * _LANE_SPEED * draws[9] * np.outer(since, lanes)[..., None] * drift
         starts, closed = (starts - corner)[:, None] + lag, (False, False)
         scale = math.exp(taller - larger)
         history, truth = (
