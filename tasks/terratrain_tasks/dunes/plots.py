@@ -13,6 +13,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from terratrain.data.axes import map_dimensions
 from terratrain_tasks.dunes.scores import Film
+from terratrain_tasks.layers.figure import titled_figure
 
 _BLUE, _GREY = "#2a6fdb", "#a9aeb5"
 _SAND = colormaps["YlOrBr"].with_extremes(bad="#dddddd")
@@ -26,15 +27,10 @@ _STATUS_COLOURS = {
 _FILM_WIDTH, _MAP_CELLS = 520, 1000
 
 
-def _figure(title: str, synthetic: object, size: tuple[float, float]) -> Figure:
-    figure = Figure(figsize=size, layout="constrained")
-    figure.suptitle(title + " (synthetic data)" * bool(synthetic))
-    return figure
-
-
 def scores(table: pd.DataFrame, reliability: np.ndarray, synthetic: bool) -> Figure:
     rows = table[(table["lead"] == "horizon") & (table["dunes"] == "all")]
-    figure = _figure(f"{rows['days'].iloc[0]:.0f} days ahead", synthetic, (12, 3.2))
+    figure = titled_figure(f"{rows['days'].iloc[0]:.0f} days ahead", synthetic, (12, 3.2))
+    figure.set_layout_engine("constrained")
     *bars, curve = figure.subplots(1, 4)
     labels = {"rmse": "RMSE (m)", "iou": "IoU of cover", "new_cover_iou": "IoU of new cover"}
     for axis, (score, label) in zip(bars, labels.items(), strict=True):
@@ -82,7 +78,10 @@ def forecast(prediction: xr.Dataset, target: str) -> Figure:
     shown = shown.isel({dim: 0 for dim in shown[target].dims if dim not in (y, x)})
     is_wide = np.ptp(shown[x].values) > 1.3 * np.ptp(shown[y].values)
     title = f"Sand by {str(shown['time'].values)[:10]}"
-    figure = _figure(title, prediction.attrs.get("synthetic"), (8, 10) if is_wide else (14, 6))
+    figure = titled_figure(
+        title, prediction.attrs.get("synthetic"), (8, 10) if is_wide else (14, 6)
+    )
+    figure.set_layout_engine("constrained")
     axes = figure.subplots(*((3, 1) if is_wide else (1, 3)), sharex=True, sharey=True)
     panels: dict[str, tuple[str, dict]] = {
         target: (f"height ({shown[target].attrs.get('units', 'm')})", {"cmap": _SAND}),

@@ -1,1 +1,1 @@
-"""Networks that are not particular to one task."""
+"""Networks and helpers that are not particular to one task."""

@@ -8,20 +8,15 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from terratrain_tasks.layers.figure import titled_figure
 from terratrain_tasks.storms import scores
 
 BLUE, GREEN, ORANGE, GREY, INK = "#2a6fdb", "#2f9e6e", "#e08a1e", "#a9aeb5", "#22262b"
 _TICKS = (0, 0.5, 1)
 
 
-def _figure(title: str, synthetic: bool, size: tuple[float, float]) -> Figure:
-    figure = Figure(figsize=size)
-    figure.suptitle(title + " (synthetic data)" * synthetic)
-    return figure
-
-
 def _chart(title: str, synthetic: bool, x: str, y: str) -> tuple[Figure, Axes]:
-    figure = _figure(title, synthetic, (5.5, 4.5))
+    figure = titled_figure(title, synthetic, (5.5, 4.5))
     axis = figure.add_axes((0.13, 0.12, 0.83, 0.78), xlabel=x, ylabel=y)
     axis.spines[["top", "right"]].set_visible(False)
     return figure, axis
@@ -33,7 +28,7 @@ def _plain(text: str) -> str:
 
 def reconstructions(by_sensor: Mapping[str, np.ndarray], synthetic: bool) -> Figure:
     """Each sensor has three images of one event: masked, rebuilt and true."""
-    figure = _figure("A held-out event", synthetic, (max(2.2 * len(by_sensor), 4.5), 7))
+    figure = titled_figure("A held-out event", synthetic, (max(2.2 * len(by_sensor), 4.5), 7))
     for column, (sensor, images) in enumerate(by_sensor.items()):
         low, high = np.percentile(np.nan_to_num(images[-1]), [0, 99.8])
         width = 0.92 / len(by_sensor)
@@ -50,7 +45,7 @@ def reconstructions(by_sensor: Mapping[str, np.ndarray], synthetic: bool) -> Fig
 
 def confusion(matrices: Mapping[str, tuple[np.ndarray, Sequence[str]]], synthetic: bool) -> Figure:
     has_types = len(matrices) > 1
-    figure = _figure("Test events", synthetic, (10 if has_types else 5, 5.5))
+    figure = titled_figure("Test events", synthetic, (10 if has_types else 5, 5.5))
     places = [(0.09, 0.3, 0.27, 0.55), (0.56, 0.27, 0.4, 0.6)]
     for place, (title, (counts, names)) in zip(
         places if has_types else [(0.2, 0.15, 0.7, 0.7)], matrices.items(), strict=False

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 
 from terratrain.data.axes import find_coordinate, time_dimension
+from terratrain_tasks.layers.figure import titled_figure
 
 BLUE, GREEN, ORANGE, GREY, INK = "#2a6fdb", "#2f9e6e", "#e08a1e", "#a9aeb5", "#22262b"
 _BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "lw": 0, "label": "80% interval"}
@@ -20,12 +21,6 @@ _BASELINES = {
     "damped_anomaly": "--",
     "autoregression": "-.",
 }
-
-
-def _figure(title: str, synthetic: bool, size: tuple[float, float]) -> Figure:
-    figure = Figure(figsize=size)
-    figure.suptitle(title + " (synthetic data)" * synthetic, parse_math=False)
-    return figure
 
 
 def _axis(figure: Figure, place: SubplotSpec) -> Axes:
@@ -42,7 +37,7 @@ def scores(table: pd.DataFrame, example: dict[str, np.ndarray], facts: dict) -> 
     label = _label(facts["variables"][0], facts["units"][0])
     strictest = table["scored_on"].min()
     rows = table[table["scored_on"] == strictest].set_index("lead")
-    figure = _figure(f"Forecasts in {_KINDS[strictest]}", facts["synthetic"], (11, 6.4))
+    figure = titled_figure(f"Forecasts in {_KINDS[strictest]}", facts["synthetic"], (11, 6.4))
     grid = figure.add_gridspec(
         2, 3, left=0.08, right=0.98, top=0.89, bottom=0.09, hspace=0.45, wspace=0.32
     )
@@ -92,7 +87,7 @@ def forecast(dataset: xr.Dataset, prediction: xr.Dataset, target: str) -> Figure
     last = ahead.isel(time=-1).compute()
     kind = "Scenario" if prediction.attrs["weather"] == "scenario" else "Forecast"
     title = f"{kind} of {target}, {len(ahead)} steps ahead"
-    figure = _figure(title, "synthetic" in dataset.attrs, (10, 3.6))
+    figure = titled_figure(title, "synthetic" in dataset.attrs, (10, 3.6))
     figure.set_layout_engine("constrained")
     grid = figure.add_gridspec(1, 2, width_ratios=[3, 2])
     series, where = _axis(figure, grid[0]), _axis(figure, grid[1])
