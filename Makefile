@@ -16,7 +16,7 @@ demo: install
 	@echo 'To have `terratrain` on your path: source .venv/bin/activate'
 
 test: install
-	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow'
+	$(BIN)/pytest -q -n 2 --dist worksteal -m 'not slow and not cluster'
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,11 +17,10 @@ from terratrain.models import registry
 from terratrain.models.folder import Model
 from terratrain.plugins import load_plugin
 from terratrain.results import RunResult, SweepResult
-from terratrain.tracking.forward import forward_all, read_cursor
+from terratrain.tracking.api import mark_dead_runs
 from terratrain.tracking.forwarder import forwarding
 from terratrain.tracking.progress import showing_progress
 from terratrain.tracking.run import FINISHED, Run
-from terratrain.tracking.store import connect
 
 if TYPE_CHECKING:
     from terratrain.data.shards import Shards
@@ -113,18 +111,13 @@ def _changes(run: Run, texts: dict[str, str]) -> dict[str, Any]:
 def _observed(run: Run) -> Iterator[None]:
     """Show, forward and guard a run while the block carries it out."""
     try:
-        with stopping_on_signals(run), forwarding(run, *_mark_dead_runs()), showing_progress(run):
+        with stopping_on_signals(run), forwarding(run, *mark_dead_runs()), showing_progress(run):
             yield
     except RunError as error:
         kind = "Sweep" if run.is_sweep else "Run"
         resumable = run.refresh().checkpointed and "diverged" not in str(error)
         hint = f"\nTo carry on from its last checkpoint: terratrain resume {run.run_id}"
         raise RunError(f"{kind} {run.run_id} failed. {error}{hint if resumable else ''}") from error
-
-
-def _mark_dead_runs() -> list[Run]:
-    """Close the journals of runs that died, and return those that MLflow still shows as live."""
-    return [run for run in Run.all() if run.mark_if_dead() and "run" in read_cursor(run)]
 
 
 def fit_law(
@@ -136,45 +129,6 @@ def fit_law(
 ) -> dict[str, Any]:
     """The scaling law of a sweep's id, a CSV or a DataFrame, and the best use of a budget."""
     return load_plugin("tool", "fit_law")(source, flops, hours, drop_highest, report)
-
-
-def runs() -> list[dict[str, Any]]:
-    """Every run and sweep in TERRATRAIN_HOME, newest first."""
-    with forwarding(*_mark_dead_runs()):
-        newest_first = sorted(Run.all(), key=lambda run: -run.spec["created"])
-    return [
-        {
-            "run_id": run.run_id,
-            "name": run.name,
-            "kind": "sweep" if run.is_sweep else "run",
-            "parent": run.spec.get("parent"),
-            "status": run.status,
-            "message": run.message,
-            "created": datetime.fromtimestamp(run.spec["created"], UTC).isoformat(
-                timespec="seconds"
-            ),
-            "steps": run.step,
-            "metrics": run.metrics,
-            "model_uri": run.model_uri,
-        }
-        for run in map(Run.refresh, newest_first)
-    ]
-
-
-def sync(afresh: bool = False) -> int:
-    """Send MLflow what it lacks, and say how many runs that touched."""
-    client = connect()
-    _mark_dead_runs()
-    with registry.mlflow_errors():
-        return forward_all(client, Run.all(), afresh)
-
-
-def register(
-    run_id: str, name: str, alias: str = "champion", force: bool = False
-) -> dict[str, str]:
-    """Register a run's model, or that of a sweep's best trial, and point the alias at it."""
-    with forwarding(*_mark_dead_runs()):
-        return registry.register(registry.run_with_model(run_id), name, alias, force)
 
 
 def load(model_uri: str | Path) -> Model:

@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 import terratrain
+from terratrain.cli import cluster, tracking
 from terratrain.cli.output import command_output
 from terratrain.errors import RunError, UserError, explain
 
@@ -15,7 +16,10 @@ _settings = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
 _output = click.option("-o", "--output", required=True, type=Path, help="The file to write.")
 
 
-@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    commands={**tracking.commands.commands, **cluster.commands.commands},
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="terratrain")
 def cli() -> None:
     """Train, sweep, track and register models on Earth science data.
@@ -143,55 +147,6 @@ def fit_law(source: str, **options: Any) -> Any:
     Example: terratrain fit-law a1b2c3d4e5 --hours 500 --report law.html
     """
     return terratrain.fit_law(source, **options)
-
-
-@cli.command()
-@command_output
-def runs() -> Any:
-    """List runs and sweeps, newest first."""
-    return {"runs": terratrain.runs()}
-
-
-@cli.command()
-@click.option("--port", type=click.IntRange(1, 65535), help="By default 5000, or a free one.")
-def ui(port: int | None) -> None:
-    """Browse runs and models in MLflow."""
-    from terratrain.cli.ui import serve
-
-    serve(port)
-
-
-@cli.command()
-@click.option(
-    "--all", "afresh", is_flag=True, help="Send everything, as to a store that was reset."
-)
-@command_output
-def sync(afresh: bool) -> Any:
-    """Send MLflow whatever it missed."""
-    return {"synced": terratrain.sync(afresh)}
-
-
-@cli.command()
-@command_output
-def doctor() -> Any:
-    """Check that this machine can train and track."""
-    from terratrain.cli.doctor import examine
-
-    return examine()
-
-
-@cli.command()
-@click.argument("run_id", metavar="RUN_OR_SWEEP_ID")
-@click.option("--name", required=True)
-@click.option("--alias", default="champion", show_default=True)
-@click.option("--force", is_flag=True, help="Even a model that failed its task's check.")
-@command_output
-def register(run_id: str, name: str, alias: str, force: bool) -> Any:
-    """Put a run's model, or a sweep's best, in the registry.
-
-    Example: terratrain register a1b2c3d4e5 --name best
-    """
-    return terratrain.register(run_id, name, alias, force)
 
 
 @cli.command()

@@ -7,6 +7,7 @@ import signal
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from typing import Any
 
 import click
@@ -21,8 +22,7 @@ def command_output(function: Callable[..., Any]) -> Callable[..., None]:
         if as_json:
             click.echo(json.dumps(result))
         else:
-            from terratrain.cli import summaries
-
+            summaries = import_module(function.__module__.replace(".cli.", ".cli.summaries."))
             getattr(summaries, function.__name__)(result)
         sys.exit(_exit_code(result))
 

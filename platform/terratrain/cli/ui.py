@@ -10,10 +10,10 @@ from contextlib import suppress
 
 import click
 
-from terratrain import api
 from terratrain.environment import confine_caches, folder_in_home, home
 from terratrain.errors import RunError, UserError
 from terratrain.files import without_credentials
+from terratrain.tracking import api
 from terratrain.tracking.store import tracking_uri
 
 _HOST, _USUAL_PORT = "127.0.0.1", 5000

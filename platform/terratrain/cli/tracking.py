@@ -1,0 +1,50 @@
+"""The commands for runs on record and registered models."""
+
+from typing import Any
+
+import click
+
+import terratrain
+from terratrain.cli.output import command_output
+
+commands = click.Group()
+
+
+@commands.command()
+@command_output
+def runs() -> Any:
+    """List runs and sweeps, newest first."""
+    return {"runs": terratrain.runs()}
+
+
+@commands.command()
+@click.option("--port", type=click.IntRange(1, 65535), help="By default 5000, or a free one.")
+def ui(port: int | None) -> None:
+    """Browse runs and models in MLflow."""
+    from terratrain.cli.ui import serve
+
+    serve(port)
+
+
+@commands.command()
+@click.option(
+    "--all", "afresh", is_flag=True, help="Send everything, as to a store that was reset."
+)
+@command_output
+def sync(afresh: bool) -> Any:
+    """Send MLflow whatever it missed."""
+    return {"synced": terratrain.sync(afresh)}
+
+
+@commands.command()
+@click.argument("run_id", metavar="RUN_OR_SWEEP_ID")
+@click.option("--name", required=True)
+@click.option("--alias", default="champion", show_default=True)
+@click.option("--force", is_flag=True, help="Even a model that failed its task's check.")
+@command_output
+def register(run_id: str, name: str, alias: str, force: bool) -> Any:
+    """Put a run's model, or a sweep's best, in the registry.
+
+    Example: terratrain register a1b2c3d4e5 --name best
+    """
+    return terratrain.register(run_id, name, alias, force)

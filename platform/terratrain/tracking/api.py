@@ -1,0 +1,54 @@
+"""The Python interface to runs on record and registered models."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+from terratrain.models import registry
+from terratrain.tracking.forward import forward_all, read_cursor
+from terratrain.tracking.forwarder import forwarding
+from terratrain.tracking.run import Run
+from terratrain.tracking.store import connect
+
+
+def mark_dead_runs() -> list[Run]:
+    """Close the journals of runs that died, and return those that MLflow still shows as live."""
+    return [run for run in Run.all() if run.mark_if_dead() and "run" in read_cursor(run)]
+
+
+def runs() -> list[dict[str, Any]]:
+    """Every run and sweep in TERRATRAIN_HOME, newest first."""
+    with forwarding(*mark_dead_runs()):
+        newest_first = sorted(Run.all(), key=lambda run: -run.spec["created"])
+    return [
+        {
+            "run_id": run.run_id,
+            "name": run.name,
+            "kind": "sweep" if run.is_sweep else "run",
+            "parent": run.spec.get("parent"),
+            "status": run.status,
+            "message": run.message,
+            "created": datetime.fromtimestamp(run.spec["created"], UTC).isoformat(
+                timespec="seconds"
+            ),
+            "steps": run.step,
+            "metrics": run.metrics,
+            "model_uri": run.model_uri,
+        }
+        for run in map(Run.refresh, newest_first)
+    ]
+
+
+def sync(afresh: bool = False) -> int:
+    """Send MLflow what it lacks, and say how many runs that touched."""
+    client = connect()
+    mark_dead_runs()
+    with registry.mlflow_errors():
+        return forward_all(client, Run.all(), afresh)
+
+
+def register(
+    run_id: str, name: str, alias: str = "champion", force: bool = False
+) -> dict[str, str]:
+    """Register a run's model, or that of a sweep's best trial, and point the alias at it."""
+    with forwarding(*mark_dead_runs()):
+        return registry.register(registry.run_with_model(run_id), name, alias, force)
