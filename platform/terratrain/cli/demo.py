@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import terratrain
 from terratrain import api
 from terratrain.cli.predict import predict_to_file
 from terratrain.config.presets import preset
@@ -32,7 +33,7 @@ def run_demo(name: str | None) -> dict[str, Any]:
     if job.status != FINISHED:
         raise RunError(f"{job.message} To carry on: terratrain resume {job_id}")
     say("3/4 Registering the model")
-    model_uri = api.register(job_id, f"{name}-synthetic-demo")["model_uri"]
+    model_uri = terratrain.register(job_id, f"{name}-synthetic-demo")["model_uri"]
     say("4/4 Predicting")
     made = predict_to_file(
         model_uri, source, folder / "prediction.nc", plot=folder / "prediction.png"
