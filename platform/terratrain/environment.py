@@ -1,7 +1,10 @@
 """Defaults that keep the libraries off the network, out of `~`, and fair to other jobs."""
 
+import gc
 import os
-from contextlib import AbstractContextManager
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 _NO_TELEMETRY = {
@@ -33,6 +36,26 @@ def limit_spinning() -> None:
     """Must run before torch is imported. Its idle threads otherwise spin for milliseconds, which
     makes a small model many times slower when another job shares the cores."""
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+
+
+def space_out_collections() -> None:
+    """Before the large libraries load. Full collections would walk their objects again and again,
+    for a sixth of the start. Young garbage is collected as often as before."""
+    young, middle, full = gc.get_threshold()
+    gc.set_threshold(young, middle, max(full, 100))
+
+
+@contextmanager
+def hidden(package: str) -> Iterator[None]:
+    """Keep a library from loading an optional package. One that is loaded already stays."""
+    if package in sys.modules:
+        yield
+        return
+    sys.modules[package] = None  # type: ignore[assignment]
+    try:
+        yield
+    finally:
+        del sys.modules[package]
 
 
 def one_blas_thread() -> AbstractContextManager:

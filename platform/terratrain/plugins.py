@@ -4,7 +4,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from typing import TYPE_CHECKING, Any
 
-from terratrain.environment import confine_caches
+from terratrain.environment import confine_caches, space_out_collections
 from terratrain.errors import unknown
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 
 @cache
 def installed(kind: str) -> dict[str, EntryPoint]:
-    """The installed plugins of a kind, "task", "sweep" or "tool", by name."""
+    """The installed plugins of a kind, "task", "schema", "sweep" or "tool", by name."""
     return {point.name: point for point in entry_points(group=f"terratrain.{kind}s")}
 
 
@@ -21,8 +21,15 @@ def load_plugin(kind: str, name: str) -> Any:
     if name not in installed(kind):
         raise unknown(kind, name, installed(kind))
     confine_caches()
+    space_out_collections()
     return installed(kind)[name].load()
 
 
 def task_class(name: str) -> "type[Task]":
     return load_plugin("task", name)
+
+
+def settings_class(task: str) -> type[Any]:
+    """A task that names its `Settings` in a `terratrain.schemas` entry point as well has its keys
+    checked at once, before torch is imported."""
+    return load_plugin("schema", task) if task in installed("schema") else task_class(task).Settings

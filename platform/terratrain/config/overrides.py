@@ -7,8 +7,6 @@ from collections.abc import Iterable, Mapping
 from functools import cache, reduce
 from typing import Any
 
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.errors import HydraException
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from terratrain.errors import UserError, unknown
@@ -30,6 +28,11 @@ def split(overrides: Iterable[str]) -> dict[str, str]:
     return texts
 
 
+def check_keys(schema: type, names: Iterable[str]) -> None:
+    for key in names:
+        _type_of(schema, key)
+
+
 def parse(schema: type, texts: Mapping[str, str]) -> Config:
     """A nested config from overrides, whose keys must be the schema's."""
     return merge(
@@ -41,6 +44,9 @@ def _value(key: str, text: str, kind: Any) -> Any:
     # Text stays as typed: a path may hold brackets, and 007 may be a name.
     if _is_text(kind) and text != "null" and not (text[1:] and text[0] == text[-1] in "'\""):
         return text
+    from hydra.core.override_parser.overrides_parser import OverridesParser
+    from hydra.errors import HydraException
+
     try:
         override = OverridesParser.create().parse_override(f"value={text}")
     except HydraException:
@@ -105,8 +111,7 @@ def _adapter(schema: Any) -> TypeAdapter:
 
 
 def validate(schema: Any, config: Config) -> Any:
-    for key in flatten(config):
-        _type_of(schema, key)
+    check_keys(schema, flatten(config))
     try:
         return _adapter(schema).validate_python([config])[0]
     except ValidationError as error:

@@ -1,11 +1,10 @@
 """Errors by lead and by cell, for the model and the baselines, weighted by area."""
 
 from collections import defaultdict
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
-from scipy.interpolate import make_interp_spline
-from scipy.special import ndtri
 
 from terratrain.task import Arrays
 from terratrain_tasks.vegetation import baselines
@@ -27,10 +26,20 @@ def scored_leads(longest: int) -> list[int]:
     return sorted({*(lead for lead in _LEADS if lead < 0.9 * longest), *HEADLINE_LEADS, longest})
 
 
+def _to_even_levels() -> np.ndarray:
+    """[level, even level]. Between and beyond the model's, quantiles run as a normal's do."""
+    known, even = (np.vectorize(NormalDist().inv_cdf)(at) for at in (LEVELS, _EVEN_LEVELS))
+    above = known.searchsorted(even).clip(1, len(known) - 1)
+    along, each = (even - known[above - 1]) / np.diff(known)[above - 1], np.eye(len(known))
+    return (each[:, above - 1] * (1 - along) + each[:, above] * along).astype(np.float32)
+
+
+_TO_EVEN_LEVELS = _to_even_levels()
+
+
 def crps(quantiles: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    """Twice the mean pinball loss at even levels, between which quantiles run as a normal's do."""
-    spread = make_interp_spline(ndtri(LEVELS), np.eye(len(LEVELS)), k=1)(ndtri(_EVEN_LEVELS))
-    errors = observed[..., None] - quantiles @ spread.T.astype(np.float32)
+    """Twice the mean pinball loss at even levels."""
+    errors = observed[..., None] - quantiles @ _TO_EVEN_LEVELS
     return 2 * (errors @ _EVEN_LEVELS - np.minimum(errors, 0).sum(axis=-1)) / len(_EVEN_LEVELS)
 
 
