@@ -19,6 +19,18 @@ _API = {
     "runs": "terratrain.tracking.api",
     "sync": "terratrain.tracking.api",
     "register": "terratrain.tracking.api",
+    "rollback": "terratrain.tracking.api",
+    "submit": "terratrain.jobs.api",
+    "status": "terratrain.jobs.api",
+    "logs": "terratrain.jobs.api",
+    "cancel": "terratrain.jobs.api",
+    "result": "terratrain.review.recall",
+    "trials": "terratrain.review.recall",
+    "compare": "terratrain.review.compare",
+    "report": "terratrain.review.report",
+    "export": "terratrain.review.bundle",
+    "import_run": "terratrain.review.bundle",
+    "rerun": "terratrain.review.rerun",
     "load": "terratrain.api",
     "inspect": "terratrain.data.describe",
     "check_task": "terratrain.testing",
@@ -31,3 +43,7 @@ def __getattr__(name: str) -> Any:
     if name not in _API:
         raise AttributeError(f"module 'terratrain' has no attribute {name!r}")
     return getattr(import_module(_API[name]), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

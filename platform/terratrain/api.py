@@ -87,7 +87,8 @@ def resume(run_id: str, overrides: Sequence[str] = ()) -> RunResult | SweepResul
     settings = restore(merge(run.config, changes))
     shards = shards_to_resume(run, settings)
     checked_task(settings, shards, run.folder)
-    say(f"Resuming run {run.run_id}")
+    if run.journal.exists():
+        say(f"Resuming run {run.run_id}")
     with _observed(run):
         launch(run, shards, dump(changes))
     return RunResult.of(run)

@@ -33,3 +33,10 @@ def settings_class(task: str) -> type[Any]:
     """A task that names its `Settings` in a `terratrain.schemas` entry point as well has its keys
     checked at once, before torch is imported."""
     return load_plugin("schema", task) if task in installed("schema") else task_class(task).Settings
+
+
+def implements(name: str, method: str) -> bool:
+    """Whether a task has its own version of one of `Task`'s methods."""
+    from terratrain.task import Task
+
+    return next(cls for cls in task_class(name).__mro__ if method in vars(cls)) is not Task

@@ -21,7 +21,7 @@ from terratrain.launch.local import launch
 from terratrain.launch.spec import create_run, run_spec, settings_for
 from terratrain.models.build import build_task
 from terratrain.models.folder import WEIGHTS, Model
-from terratrain.plugins import task_class
+from terratrain.plugins import implements, task_class
 from terratrain.task import Batch, Descend, Reduce, Solve, Task
 from terratrain.tracking.run import Run
 from terratrain.training.feed import to_device
@@ -61,11 +61,6 @@ def check_task(name: str, overrides: Sequence[str] = ()) -> None:
             first, second = model.predict(dataset), model.predict(dataset)
             _require(len(first) > 0, "`predict` gave no variables")
             _require(first.identical(second), "`predict` gave two answers for one input")
-
-
-def implements(name: str, method: str) -> bool:
-    """Whether a task has its own version of one of `Task`'s methods."""
-    return next(cls for cls in task_class(name).__mro__ if method in vars(cls)) is not Task
 
 
 def _require(holds: object, problem: str) -> None:

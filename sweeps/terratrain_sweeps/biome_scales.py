@@ -20,6 +20,7 @@ from terratrain_sweeps.sweep import Analysis, Sweep, SweepSettings
 
 _SPACE_LEVELS, _MORE_TIME_LEVELS, _KS = (0, 1, 2), (0, 2), [3, 4, 5]
 _FEWEST_COARSE_CELLS = 32
+_CONSENSUS = "maps/consensus.nc"
 _CERTAIN = 0.2  # the share of members that may disagree
 
 
@@ -34,6 +35,7 @@ class BiomeScales(Sweep):
     """Cluster biomes at several wavelet levels and k, and map their consensus."""
 
     Settings = ScaleSettings
+    _ensemble: "_Ensemble | None" = None
 
     def grid(self) -> list[Overrides]:
         return self._grid
@@ -74,25 +76,27 @@ class BiomeScales(Sweep):
     def name_of(self, overrides: Overrides) -> str:
         return super().name_of({k: v for k, v in overrides.items() if k != "model.scan"})
 
+    def _ensemble_of(self, runs: Sequence[Run]) -> "_Ensemble":
+        self._ensemble = self._ensemble or _Ensemble(runs, self.base.data.source)
+        return self._ensemble
+
     def rank(self, runs: Sequence[Run]) -> list[dict[str, Any]]:
         """The best map is the one most like all the others."""
         finished = [run for run in runs if run.exists and self.score(run) is not None]
         if not finished:
             return []
-        self._ensemble = _Ensemble(finished, self.base.data.source)
         return [
             {"overrides": run.spec["overrides"], "similarity": float(mean), "run_ids": [run.run_id]}
-            for run, mean in self._ensemble.by_likeness()
+            for run, mean in self._ensemble_of(finished).by_likeness()
         ]
 
     def analyse(self, sweep: Run, runs: Sequence[Run]) -> Analysis:
-        ensemble = self._ensemble
+        ensemble = self._ensemble_of(runs)
         model, maps = ensemble.consensus()
-        sweep.log_bytes("maps/consensus.nc", bytes(maps.to_netcdf(engine="netcdf4")))
         uncertainty = maps["uncertainty"].to_numpy()[ensemble.valid]
         certain = float(np.average(uncertainty <= _CERTAIN + 1e-6, weights=ensemble.area))
         values = {
-            "consensus": str(sweep.folder / "maps" / "consensus.nc"),
+            "consensus": str(sweep.folder / _CONSENSUS),
             "mean_uncertainty": float(np.average(uncertainty, weights=ensemble.area)),
             "certain_fraction": certain,
         }
@@ -101,7 +105,9 @@ class BiomeScales(Sweep):
             f"{1 - _CERTAIN:.0%} of the {len(runs)} maps back the consensus, {values['consensus']}"
         )
         figures = {"consensus": model.task.plot(maps, maps), "similarity": ensemble.plot()}
-        return Analysis(summary, values, {name: one for name, one in figures.items() if one})
+        drawn = {name: one for name, one in figures.items() if one}
+        files = {_CONSENSUS: bytes(maps.to_netcdf(engine="netcdf4"))}
+        return Analysis(summary, values, drawn, files=files)
 
 
 class _Ensemble:

@@ -50,6 +50,7 @@ class Analysis:
     figures: dict[str, Figure] = field(default_factory=dict)
     pages: dict[str, str] = field(default_factory=dict)  # HTML, by file name
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    files: dict[str, bytes] = field(default_factory=dict)  # any others, by FOLDER/NAME
 
 
 class Sweep:
@@ -89,7 +90,7 @@ class Sweep:
         )
 
     def analyse(self, sweep: Run, runs: Sequence[Run]) -> Analysis:
-        """From the trials that finished."""
+        """From the trials that finished. It writes nothing, since `report` calls it again."""
         return Analysis()
 
     @classmethod
@@ -223,6 +224,8 @@ class Sweep:
             sweep.log_text(f"reports/{name}", page)
         for name, table in analysis.tables.items():
             sweep.log_text(f"tables/{name}.csv", csv_text(table))
+        for path, content in analysis.files.items():
+            sweep.log_bytes(path, content)
         numbers = {k: v for k, v in analysis.values.items() if isinstance(v, float)}
         numbers[f"best_{self.settings.metric}"] = best.metrics[self.settings.metric]
         sweep.log_metrics(len(runs), {name: [value] for name, value in numbers.items()})

@@ -10,8 +10,7 @@ from terratrain.config.presets import preset
 from terratrain.console import say
 from terratrain.environment import folder_in_home
 from terratrain.errors import RunError
-from terratrain.plugins import task_class
-from terratrain.testing import implements
+from terratrain.plugins import implements, task_class
 from terratrain.tracking.run import FINISHED
 
 

@@ -1,5 +1,7 @@
 """The commands. Each calls the Python interface, and imports only what it needs."""
 
+import atexit
+import gc
 import json
 import sys
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 import click
 
 import terratrain
-from terratrain.cli import cluster, tracking
+from terratrain.cli import cluster, review, tracking
 from terratrain.cli.output import command_output
 from terratrain.errors import RunError, UserError, explain
 
@@ -17,7 +19,11 @@ _output = click.option("-o", "--output", required=True, type=Path, help="The fil
 
 
 @click.group(
-    commands={**tracking.commands.commands, **cluster.commands.commands},
+    commands={
+        **tracking.commands.commands,
+        **cluster.commands.commands,
+        **review.commands.commands,
+    },
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="terratrain")
@@ -192,6 +198,7 @@ def evaluate(model: str, source: str, overrides: tuple[str, ...]) -> Any:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # the last collections would take most of a second
     try:
         cli(prog_name="terratrain")
     except (UserError, RunError, OSError) as error:

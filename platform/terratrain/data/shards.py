@@ -93,6 +93,7 @@ class Shards:
         self.splits = {name: np.array(numbers) for name, numbers in manifest["splits"].items()}
         self._index = manifest["records"]
         self.rows = np.array(self._index["rows"])
+        self.groups: list[str] = self._index["group"]
 
     def read(self, number: int) -> Arrays:
         shard, offset = self._index["shard"][number], self._index["offset"][number]

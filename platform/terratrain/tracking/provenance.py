@@ -1,17 +1,27 @@
-"""Which code made a run."""
+"""Which code made a run: versions, commits, and what was not committed."""
 
+import difflib
+import inspect
+import os
 import platform
+import re
 import subprocess
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
 from typing import Any
 
-from terratrain.plugins import installed
+from terratrain.plugins import installed, task_class
+from terratrain.redact import redacted
 
 _PACKAGES = "terratrain torch deepspeed ray mlflow webdataset xarray hydra-core numpy safetensors"
+_MOST_DIFF_CHARACTERS = 2**20
+_MOST_NEW_FILES = 200
+_PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
 
 
+@cache
 def versions(task: str) -> dict[str, str]:
     plugin = installed("task")[task].dist
     found = {"python": platform.python_version()}
@@ -21,20 +31,57 @@ def versions(task: str) -> dict[str, str]:
     return found
 
 
-def _git(*arguments: str) -> str | None:
-    try:
-        done = subprocess.run(["git", *arguments], capture_output=True, text=True, check=True)
-    except (OSError, subprocess.CalledProcessError):
-        return None
-    return done.stdout.strip()
-
-
-@cache
 def provenance(task: str) -> dict[str, Any]:
-    """The commit is that of the working directory's repository, if it is in one."""
-    changes = _git("--no-optional-locks", "status", "--porcelain", "--untracked-files=no")
+    """As of now. `code` is of the repositories that hold the working directory and the task."""
+    folders = Path.cwd(), Path(inspect.getfile(task_class(task))).parent
+    roots = (_git(folder, "rev-parse", "--show-toplevel").strip() for folder in folders)
+    code = [_state(Path(root)) for root in dict.fromkeys(roots) if root]
     return {
-        "git_commit": _git("rev-parse", "HEAD"),
-        "git_dirty": bool(changes),
+        "git_commit": code[0]["commit"] if code else None,
+        "git_dirty": any(state["diff"] or state["left_out"] for state in code[:1]),
+        "code": code,
         "versions": versions(task),
     }
+
+
+def _git(folder: Path, *arguments: str) -> str:
+    command = ["git", "--no-optional-locks", "-C", str(folder), *arguments]
+    try:
+        return subprocess.run(command, capture_output=True, check=True).stdout.decode(
+            errors="replace"
+        )
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+
+
+def _state(root: Path) -> dict[str, Any]:
+    """The diff holds whole files' changes, the smallest first, up to a limit."""
+    changed = re.split(r"(?m)^(?=diff --git )", _git(root, "diff", *_PLAIN_DIFF, "HEAD"))
+    kept, left_out, room = [], [], _MOST_DIFF_CHARACTERS
+    for patch in sorted(filter(None, changed + _new_modules(root)), key=len):
+        room -= len(patch)
+        if room < 0 or re.search(r"(?m)^Binary files ", patch):
+            left_out.append(patch.partition("\n")[0].rpartition(" b/")[2])
+        else:
+            kept.append(patch)
+    return {
+        "repository": root.name,
+        "commit": _git(root, "rev-parse", "HEAD").strip() or None,
+        "diff": "".join(map(redacted, sorted(kept))),
+        "left_out": left_out,
+    }
+
+
+def _new_modules(root: Path) -> list[str]:
+    """Patches for the Python files that git neither tracks nor ignores."""
+    listing = ("ls-files", "-z", "--others", "--exclude-standard", "--exclude=site-packages")
+    patches = []
+    for name in _git(root, *listing, "*.py").split("\0")[:-1][:_MOST_NEW_FILES]:
+        with suppress(OSError):
+            text = (root / name).read_text(encoding="utf-8", errors="replace")
+            lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")]
+            header = f"diff --git a/{name} b/{name}\nnew file mode 100644\n"
+            patches.append(
+                header + "".join(difflib.unified_diff([], lines, os.devnull, f"b/{name}"))
+            )
+    return patches

@@ -1,6 +1,6 @@
 """A run from its newest checkpoint to its model. Every launcher calls `fit` in each worker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import closing
 
 import torch
@@ -8,16 +8,16 @@ import torch
 from terratrain.config.compose import restore
 from terratrain.data.shards import Shards
 from terratrain.data.write import csv_text
-from terratrain.environment import one_blas_thread
 from terratrain.models.build import build_task, initial_weights
 from terratrain.models.folder import save_model
-from terratrain.task import Arrays, Task
+from terratrain.task import Task
 from terratrain.tracking.run import Run
 from terratrain.training.backend import World
 from terratrain.training.checkpoints import Checkpoint, load_newest
 from terratrain.training.derive import derived
 from terratrain.training.loop import Control, StageLoop
 from terratrain.training.meter import device_name
+from terratrain.training.scoring import score
 from terratrain.training.setup import precision, stages_of, zero_stage
 from terratrain.training.sharing import SharedStage
 
@@ -73,16 +73,8 @@ def _train_stage(
     return ended
 
 
-@torch.no_grad()
 def _score(task: Task, shards: Shards, run: Run, step: int) -> None:
-    def records() -> Iterator[Arrays]:
-        splits = [split for split in ("validation", "evaluation") if split in shards.splits]
-        for split in splits or ["train"]:
-            yield from map(task.unpack, shards.records(split))
-
-    with one_blas_thread():
-        task.calibrate(records())
-        report = task.evaluate(records())
+    report = score(task, shards)
     metrics = {name: run.spec[name] for name in ("parameters", "tokens")} | report.metrics
     run.log_metrics(step, {name: [value] for name, value in metrics.items()})
     for name, figure in report.figures.items():

@@ -4,18 +4,7 @@ import shlex
 from datetime import timedelta
 
 from terratrain.cli.summaries import ROWS_SHOWN, Result, as_text, line, suggest, table
-
-_ABOUT_SPEED = (
-    "_step",
-    "_seconds",
-    "_second",
-    "_gb",
-    "data_wait",
-    "mfu",
-    "parameters",
-    "flops",
-    "tokens",
-)
+from terratrain.metrics import is_score
 
 
 def _source(config: Result) -> str:
@@ -50,9 +39,7 @@ def train(result: Result) -> None:
     line(
         f"Run {run_id}: {result['status']} at step {result['steps']}{resumed}. {result['message']}"
     )
-    scores_first = sorted(
-        result["metrics"].items(), key=lambda item: item[0].endswith(_ABOUT_SPEED)
-    )
+    scores_first = sorted(result["metrics"].items(), key=lambda item: not is_score(item[0]))
     table(item for item in scores_first if not item[0].endswith("lr_share"))
     line(f"The model, plots and checkpoints are in {result['folder']}")
     if result["failure"]:

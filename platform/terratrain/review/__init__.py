@@ -1,0 +1,1 @@
+"""What comes after training: compare runs, redraw their figures, hand them on, run them again."""

@@ -1,0 +1,126 @@
+"""A past run's record, and the data that it trained on."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from terratrain.config.compose import restore
+from terratrain.config.overrides import merge, parse
+from terratrain.config.settings import RESUMABLE_KEYS, Settings
+from terratrain.environment import home
+from terratrain.errors import UserError
+from terratrain.results import RunResult, SweepResult, differing
+from terratrain.tracking import journal
+from terratrain.tracking.run import FINISHED, Run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from terratrain.data.shards import Shards
+    from terratrain.task import Task
+
+Named = str | RunResult | SweepResult
+
+NETWORK = "network.py"
+OWN_FILES = (NETWORK, "initial.safetensors")  # a run's copies of what could change under it
+_LABELS = ("name", "experiment", "tags")
+
+
+def find(named: Named) -> Run:
+    run = Run.find(named if isinstance(named, str) else Path(named.folder).name)
+    run.mark_if_dead()
+    return run.refresh()
+
+
+def result(run_id: Named) -> RunResult | SweepResult:
+    """What `train` or `sweep` returned, for any run in TERRATRAIN_HOME."""
+    run = find(run_id)
+    return SweepResult.of(run) if run.is_sweep else RunResult.of(run)
+
+
+def trials(sweep_id: Named) -> pd.DataFrame:
+    """A row for each of a sweep's trials: its status, the settings that vary, and its metrics."""
+    sweep = result(sweep_id)
+    if not isinstance(sweep, SweepResult):
+        raise UserError(f"{sweep.run_id} is a run, not a sweep. `terratrain runs` lists both.")
+    return sweep.to_dataframe()
+
+
+def artifacts(run: Run) -> list[str]:
+    """The plots, tables and pages that it logged and still has, by their paths in its folder."""
+    logged = (
+        event["path"] for event, _ in journal.read(run.journal) if event["event"] == "artifact"
+    )
+    return [path for path in dict.fromkeys(logged) if (run.folder / path).is_file()]
+
+
+def trials_of(sweep: Run) -> list[Run]:
+    runs = (sweep.sibling(trial["run_id"]).refresh() for trial in sweep.trials)
+    return [run for run in runs if run.exists]
+
+
+def ranked_trials(sweep: Run) -> list[Run]:
+    """Those that finished, the best first."""
+    ranking = sweep.result.get("analysis", {}).get("ranking", [])
+    order = [run_id for setting in ranking for run_id in setting["run_ids"]]
+    finished = {run.run_id: run for run in trials_of(sweep) if run.status == FINISHED}
+    if not finished:
+        raise UserError(
+            f"No trial of {sweep.run_id} has finished. Run: terratrain resume {sweep.run_id}"
+        )
+    return [finished[run_id] for run_id in dict.fromkeys([*order, *finished]) if run_id in finished]
+
+
+def changes_in_code(first: Run, second: Run) -> list[str]:
+    versions = differing({"then": first.spec["versions"], "now": second.spec["versions"]})
+    changes = [f"{name} {was['then']} to {was['now']}" for name, was in versions.items()]
+    for field, what in (("commit", "the git commit"), ("diff", "the uncommitted changes")):
+        then, now = ({state[field] for state in run.spec["code"]} - {""} for run in (first, second))
+        changes += [what] * (then != now)
+    return changes
+
+
+def settings_of(run: Run, texts: Mapping[str, str]) -> Settings:
+    """With overrides for where the data is now and how to compute, but not for what."""
+    config = {key: value for key, value in run.config.items() if key != "sweep"}
+    changes = parse(type(restore(config)), texts)
+    for key in texts:
+        if key not in RESUMABLE_KEYS and key.partition(".")[0] not in ("data", *_LABELS):
+            raise UserError(
+                f"With {key}, it would be another run: use `terratrain train`. Here you may say "
+                f"where the data is now, and change {', '.join((*_LABELS, *RESUMABLE_KEYS))}."
+            )
+    moved = {"data": {"shards": None}} if "data.source" in texts else {}
+    return restore(merge(config, moved, changes))
+
+
+def shards_of(run: Run, texts: Mapping[str, str]) -> Shards:
+    """The run's own if they are still in this home, unless the overrides name data."""
+    from terratrain.data.prepare import is_complete, prepare
+    from terratrain.data.shards import Shards
+
+    settings, own = settings_of(run, texts), home() / "shards" / Path(run.spec["shards"]).name
+    is_named = any(key.startswith("data.") for key in texts)
+    advice = f"Say where the data of {run.run_id} is now, with data.source=FILE."
+    try:
+        shards = Shards(own) if is_complete(own) and not is_named else prepare(settings)
+    except UserError as error:
+        raise error if is_named else UserError(f"{error} {advice}") from None
+    if shards.fingerprint != run.spec["fingerprint"]:
+        raise UserError(
+            f"{settings.data.shards or settings.data.source or 'This'} is not the data that "
+            f"{run.run_id} trained on: its fingerprint is {shards.fingerprint}, not "
+            f"{run.spec['fingerprint']}. {advice}"
+        )
+    return shards
+
+
+def trained(run: Run, shards: Shards) -> tuple[Task, Shards]:
+    """The run's model, and the records that it is scored on."""
+    from terratrain.models.folder import Model
+    from terratrain.training.derive import derived
+
+    task = Model(run.model_folder).task
+    return task, derived(task, task.stages()[-1].derive, shards)

@@ -1,0 +1,23 @@
+"""A trained task's report on the held-out records of its shards."""
+
+from collections.abc import Iterator
+
+import torch
+
+from terratrain.data.shards import Shards
+from terratrain.environment import one_blas_thread
+from terratrain.task import Arrays, Report, Task
+
+HELD_OUT = ("validation", "evaluation")
+
+
+def scored_records(task: Task, shards: Shards) -> Iterator[Arrays]:
+    for split in [split for split in HELD_OUT if split in shards.splits] or ["train"]:
+        yield from map(task.unpack, shards.records(split))
+
+
+@torch.no_grad()
+def score(task: Task, shards: Shards) -> Report:
+    with one_blas_thread():
+        task.calibrate(scored_records(task, shards))
+        return task.evaluate(scored_records(task, shards))
