@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from terratrain.config.compose import compose, restore
-from terratrain.config.overrides import dump, flatten, merge, nest, parse, split
+from terratrain.config.overrides import check_keys, dump, flatten, merge, nest, parse, split
 from terratrain.config.settings import RESUMABLE_KEYS, Settings
 from terratrain.console import say
 from terratrain.errors import RunError, UserError
 from terratrain.launch.signals import stopping_on_signals
 from terratrain.models import registry
 from terratrain.models.folder import Model
-from terratrain.plugins import load_plugin
+from terratrain.plugins import load_plugin, settings_class
 from terratrain.results import RunResult, SweepResult
 from terratrain.tracking.api import mark_dead_runs
 from terratrain.tracking.forwarder import forwarding
@@ -36,7 +36,7 @@ def prepare(task: str, overrides: Sequence[str] = ()) -> Shards:
 
 def train(task: str, overrides: Sequence[str] = ()) -> RunResult:
     texts = split(overrides)
-    load_plugin("task", task)  # first, so that a mistyped name fails before the slow imports
+    check_keys(settings_class(task), texts)  # first, so that a typo fails before the slow imports
     from terratrain.data.prepare import prepare as prepare_shards
     from terratrain.launch.local import launch
     from terratrain.launch.spec import create_run, run_spec, settings_for

@@ -1,2 +1,2 @@
 # @package _global_
-cluster: {cpus: null}
+cluster: {kind: local}

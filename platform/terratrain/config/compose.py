@@ -7,11 +7,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from terratrain.config.deepspeed_file import read_deepspeed_file
-from terratrain.config.overrides import Config, merge, parse, validate
+from terratrain.config.overrides import Config, check_keys, merge, parse, validate
 from terratrain.config.presets import preset, preset_names
 from terratrain.config.settings import Settings
 from terratrain.errors import UserError
-from terratrain.plugins import task_class
+from terratrain.plugins import settings_class
 
 PRESET_GROUPS = {
     "data": "data/{task}",
@@ -25,7 +25,8 @@ def compose(
     task: str, texts: Mapping[str, str], base: Config | None = None, values: Config | None = None
 ) -> Settings:
     """`texts` are overrides by key, and `values` parsed ones. `base` lies under the presets."""
-    schema = task_class(task).Settings
+    schema = settings_class(task)
+    check_keys(schema, texts)  # before Hydra is loaded for the presets
     texts = dict(texts)
     if texts.pop("task", task) != task:
         raise UserError(f"The task is already {task!r}. Leave out task=.")
@@ -41,4 +42,4 @@ def compose(
 
 def restore(config: Mapping[str, Any]) -> Settings:
     """Settings from their stored form."""
-    return validate(task_class(config["task"]).Settings, dict(config))
+    return validate(settings_class(config["task"]), dict(config))

@@ -3,18 +3,17 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import cast
-
-from hydra import compose, initialize_config_module
-from hydra.core.global_hydra import GlobalHydra
-from omegaconf import OmegaConf
+from typing import Any, cast
 
 from terratrain.config.overrides import Config
 from terratrain.errors import unknown
 
 
 @contextmanager
-def _hydra() -> Iterator[GlobalHydra]:
+def _hydra() -> Iterator[Any]:
+    from hydra import initialize_config_module
+    from hydra.core.global_hydra import GlobalHydra
+
     # The caller may be a Hydra application itself.
     callers = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
@@ -33,6 +32,9 @@ def preset_names(group: str) -> list[str]:
 
 @cache
 def preset(group: str, name: str) -> Config:
+    from hydra import compose
+    from omegaconf import OmegaConf
+
     if name not in preset_names(group):
         raise unknown(f"{group.partition('/')[0]} preset", name, preset_names(group))
     with _hydra():

@@ -10,7 +10,7 @@ from typing import Any
 
 Event = dict[str, Any]
 
-_TAIL_BYTES = 2**16
+_TAIL_BYTES = (2**9, 2**16)
 
 
 def append(path: Path, kind: str, /, **fields: Any) -> None:
@@ -20,7 +20,7 @@ def append(path: Path, kind: str, /, **fields: Any) -> None:
         if file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n":
             line = "\n" + line
         file.write(line.encode())
-        if kind != "metrics":
+        if kind not in ("metrics", "system"):
             file.flush()
             os.fsync(file.fileno())
 
@@ -45,5 +45,7 @@ def read(path: Path, offset: int = 0) -> Iterator[tuple[Event, int]]:
 def last(path: Path) -> Event:
     """The newest event, or an empty one, without reading the whole file."""
     size = path.stat().st_size if path.exists() else 0
-    events = [event for event, _ in read(path, max(0, size - _TAIL_BYTES))]
-    return events[-1] if events else {}
+    for tail in _TAIL_BYTES:
+        if events := [event for event, _ in read(path, max(0, size - tail))]:
+            return events[-1]
+    return {}

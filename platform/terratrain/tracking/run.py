@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 import secrets
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,6 +16,7 @@ from terratrain.config.overrides import Config, merge
 from terratrain.environment import folder_in_home, home
 from terratrain.errors import UserError, explain
 from terratrain.files import atomic, check_format, locked, read_json, write_json
+from terratrain.hosts import host_name, slurm_state
 from terratrain.tracking import journal
 
 if TYPE_CHECKING:
@@ -24,6 +26,7 @@ FORMAT = 1
 RUNNING, FINISHED, FAILED, KILLED = "RUNNING", "FINISHED", "FAILED", "KILLED"
 OUT_OF_TIME = "It reached trainer.max_minutes."
 _LOCK_PATIENCE_SECONDS = 5  # a killed run's workers take a moment to follow it
+_NFS_LEASE_SECONDS = 120  # a lost node's locks outlive it
 _START_SECONDS = 60
 
 
@@ -53,6 +56,8 @@ class Run:
         self.trials: list[journal.Event] = []
         self.result: journal.Event = {}
         self.changes: Config = {}
+        self.owner: dict[str, str] = {}  # the host, and any Slurm job, that last held it
+        self.places: list[str] = []  # where each worker is
         self._offset = 0
 
     @classmethod
@@ -121,8 +126,10 @@ class Run:
                 case "status":
                     self.status, self.message = event["status"], event.get("message", "")
                     self.changes = merge(self.changes, event.get("changes", {}))
+                    self.owner = event.get("owner", self.owner)
                 case "start":
                     self.step = self.resumed_from = event["step"]
+                    self.places = event["setup"].get("places", [])
                 case "metrics":
                     self.step = event["step"]
                     for name, points in event["points"].items():
@@ -179,7 +186,7 @@ class Run:
         with ExitStack() as stack:
             lock = self._take_lock(stack)
             (self.folder / "stop").unlink(missing_ok=True)
-            self.log("status", status=RUNNING, changes=changes or {})
+            self.log("status", status=RUNNING, changes=changes or {}, owner=_this_process())
             try:
                 self.refresh()
                 yield lock
@@ -200,7 +207,8 @@ class Run:
                 self.refresh()
 
     def _take_lock(self, stack: ExitStack) -> IO[bytes]:
-        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
+        is_near = self.refresh().owner.get("host", host_name()) == host_name()
+        deadline = time.monotonic() + (_LOCK_PATIENCE_SECONDS if is_near else _NFS_LEASE_SECONDS)
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
                 return stack.enter_context(locked(self.folder / "lock", wait=False))
@@ -229,7 +237,18 @@ class Run:
 
         if is_open():
             with suppress(OSError), locked(self.folder / "lock", wait=False):
-                if is_open():
+                # Some cluster file systems do not show one node's locks to another.
+                if is_open() and not self._is_in_a_job():
                     self.log("status", status=status, message=message)
                     return True
         return False
+
+    def _is_in_a_job(self) -> bool:
+        """In one that Slurm still lists, and that this process is not part of."""
+        job = self.refresh().owner.get("slurm_job")
+        return job is not None and job != os.getenv("SLURM_JOB_ID") and bool(slurm_state(job))
+
+
+def _this_process() -> dict[str, str]:
+    job = os.getenv("SLURM_JOB_ID") if os.getenv("TERRATRAIN_JOB") else None
+    return {"host": host_name()} | ({"slurm_job": job} if job else {})

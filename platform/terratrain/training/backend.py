@@ -13,7 +13,8 @@ from types import ModuleType
 import torch
 import torch.distributed as dist
 
-from terratrain.environment import confine_caches
+from terratrain.environment import confine_caches, hidden
+from terratrain.hosts import host_name
 
 _NOT_THE_USERS_CONCERN = (
     r"`torch\.(distributed|jit)\.\w+` is deprecated",  # DeepSpeed's calls
@@ -27,6 +28,7 @@ class World:
     rank: int
     size: int
     device: torch.device
+    places: tuple[str, ...] = ()  # where each worker is
 
     @property
     def is_leader(self) -> bool:
@@ -56,20 +58,37 @@ class World:
 
 
 def join_local_world(rank: int = 0, size: int = 1, meeting_file: Path | None = None) -> World:
-    """Join this machine's workers: NCCL on GPUs, gloo on CPUs, listening on loopback only."""
-    device = torch.device("cuda", rank) if torch.cuda.is_available() else torch.device("cpu")
-    os.environ["LOCAL_RANK"] = str(rank)  # DeepSpeed reads it for each engine
+    """Join this machine's workers, listening on loopback only."""
     if not dist.is_initialized():
         loopback = "lo0" if sys.platform == "darwin" else "lo"
         os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    # Not torch's TCP store, which listens on every interface.
+    store = dist.FileStore(str(meeting_file), size) if meeting_file else dist.HashStore()
+    return join_world(rank, size, rank, store)
+
+
+def join_world(rank: int, size: int, local_rank: int, store: dist.Store | None = None) -> World:
+    """Over NCCL on GPUs, and gloo on CPUs. Without a store, as torch's launcher arranged it."""
+    device = torch.device("cuda", local_rank) if torch.cuda.is_available() else torch.device("cpu")
+    os.environ["LOCAL_RANK"] = str(local_rank)  # DeepSpeed reads it for each engine
+    if not dist.is_initialized():
         if device.type == "cuda":
             torch.cuda.set_device(device)
-        # Not torch's TCP store, which listens on every interface.
-        store = dist.FileStore(str(meeting_file), size) if meeting_file else dist.HashStore()
         backend = "nccl" if device.type == "cuda" else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size)
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
-    return World(rank, size, device)
+    places = [_place(local_rank)] * size
+    if size > 1:
+        dist.all_gather_object(places, places[rank])
+    return World(rank, size, device, tuple(places))
+
+
+def _place(local_rank: int) -> str:
+    """The host, and the GPU by the host's own numbering."""
+    own = ",".join(map(str, range(torch.cuda.device_count())))
+    gpus = os.environ.get("CUDA_VISIBLE_DEVICES", own).split(",")
+    gpu = gpus[local_rank] if local_rank < len(gpus) else ""
+    return f"{host_name()} GPU {gpu}" if gpu else host_name()
 
 
 @cache
@@ -80,7 +99,8 @@ def import_deepspeed() -> ModuleType:
     warnings.filterwarnings("ignore", module="deepspeed")
     for message in _NOT_THE_USERS_CONCERN:
         warnings.filterwarnings("ignore", message)
-    import deepspeed
+    with hidden("mlflow"):  # which its autotuner would spend a second loading
+        import deepspeed
 
     # Otherwise the first start on a CPU compiles C++ for most of a minute.
     deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False

@@ -7,13 +7,11 @@ import torch
 
 from terratrain.config.deepspeed_file import check_tuning
 from terratrain.config.settings import TrainerSettings
-from terratrain.environment import core_count
 from terratrain.errors import UserError, unknown
 from terratrain.task import Descend, Solve, Stage, Task
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 SOLVERS = ("levenberg-marquardt", "lbfgs")
-_MAX_WORKERS_A_CORE = 4
 
 
 def stages_of(task: Task) -> list[Stage]:
@@ -61,15 +59,8 @@ def has_compiler() -> bool:
 
 def check_setup(task: Task) -> None:
     trainer = task.settings.trainer
-    zero, gpus = zero_stage(trainer), torch.cuda.device_count()
+    zero = zero_stage(trainer)
     check_tuning(trainer.deepspeed)
-    if gpus and trainer.workers > gpus:
-        raise UserError(f"Each worker needs a GPU, and there are {gpus}. Lower trainer.workers.")
-    if not gpus and trainer.workers > _MAX_WORKERS_A_CORE * core_count():
-        raise UserError(
-            f"{trainer.workers} workers are too many for {core_count()} cores. "
-            "Lower trainer.workers."
-        )
     if trainer.offload and zero == 0:
         raise UserError("trainer.offload moves ZeRO's partitions. Set trainer.zero to 1, 2 or 3.")
     if trainer.compile is True and zero == 3:
