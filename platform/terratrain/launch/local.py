@@ -1,12 +1,11 @@
 """Run on this machine: one worker in this process, or several as child processes."""
 
 import os
-import signal
 import subprocess
 import sys
 import time
-import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
@@ -16,7 +15,8 @@ import torch
 from terratrain.config.overrides import Config
 from terratrain.data.shards import Shards
 from terratrain.environment import core_count
-from terratrain.errors import RunError, UserError, explain, is_disk_full
+from terratrain.errors import RunError, UserError, explain, is_disk_full, traceback_text
+from terratrain.launch.failures import Failure, worker_log
 from terratrain.tracking.run import OUT_OF_TIME, Run, Stopped
 from terratrain.training import checkpoints
 from terratrain.training.backend import join_local_world
@@ -31,24 +31,27 @@ def launch(
     watch: Callable[[], None] | None = None,
 ) -> None:
     """Take a run from its newest checkpoint to its end. `watch` is called now and then."""
-    with run.active(changes) as lock:
-        checkpoints.set_aside_damaged(run)
-        if not run.step and (fresh := run.spec.get("init_from", {}).get("fresh")):
-            run.log(
-                "note", text=f"These do not fit the parent and start afresh: {', '.join(fresh)}"
-            )
+    with owning(run, changes) as lock:
         workers = run.config["trainer"]["workers"]
         threads = max(1, (cores or run.config["cluster"]["cpus"] or core_count()) // workers)
         if workers == 1:
             _fit_here(run, shards, threads, watch)
         else:
             _fit_in_children(run, shards, workers, threads, lock, watch)
+
+
+@contextmanager
+def owning(run: Run, changes: Config | None) -> Iterator[IO[bytes]]:
+    """What one process does before and after the workers' `fit`, wherever they are."""
+    with run.active(changes) as lock:
+        checkpoints.set_aside_damaged(run)
+        if not run.step and (fresh := run.spec.get("init_from", {}).get("fresh")):
+            run.log(
+                "note", text=f"These do not fit the parent and start afresh: {', '.join(fresh)}"
+            )
+        yield lock
         if run.refresh().step < run.spec["steps"]:
             raise Stopped(run.stop_request() or OUT_OF_TIME)
-
-
-def _log_path(run: Run, rank: int) -> Path:
-    return run.folder / f"worker-{rank}.log"
 
 
 def _fit_here(run: Run, shards: Shards, threads: int, watch: Callable[[], None] | None) -> None:
@@ -62,8 +65,7 @@ def _fit_here(run: Run, shards: Shards, threads: int, watch: Callable[[], None] 
     except Exception as error:
         if is_disk_full(error):
             raise RunError(explain(error)) from error
-        _log_path(run, 0).write_text(traceback.format_exc(), encoding="utf-8")
-        raise RunError(f"{explain(error)} (see {_log_path(run, 0)})") from error
+        raise RunError(Failure(explain(error), log=traceback_text()).told_to(run)) from error
     finally:
         torch.set_num_threads(before)
 
@@ -80,7 +82,7 @@ def _fit_in_children(
     with TemporaryDirectory(prefix="terratrain-") as meeting:
         try:
             for rank in range(workers):
-                with _log_path(run, rank).open("ab") as log:
+                with worker_log(run, rank).open("ab") as log:
                     arguments = map(str, (run.folder, meeting, rank, workers))
                     children.append(
                         subprocess.Popen(
@@ -103,20 +105,11 @@ def _fit_in_children(
                     watch()
             if any(codes):
                 time.sleep(0.5)  # the first to fail is not always the first to exit
-                raise _first_failure(run, Path(meeting), [child.poll() for child in children])
+                for rank, child in enumerate(children):
+                    if code := child.poll():
+                        Failure.of_exit(code, rank).leave_in(Path(meeting))
+                raise RunError(Failure.first_in(Path(meeting)).told_to(run))
         finally:
             for child in children:
                 child.kill()
                 child.communicate()
-
-
-def _first_failure(run: Run, meeting: Path, codes: list[int | None]) -> RunError:
-    """The others fail in its wake, with errors about a lost connection."""
-    for rank, code in enumerate(codes):
-        if code and code < 0 and -code != signal.SIGABRT:
-            hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
-            return RunError(f"Worker {rank} was killed by {signal.Signals(-code).name}{hint}.")
-    if reports := sorted(meeting.glob("error-*")):
-        return RunError(reports[0].read_text(encoding="utf-8"))
-    rank = next(rank for rank, code in enumerate(codes) if code)
-    return RunError(f"Worker {rank} exited with {codes[rank]} (see {_log_path(run, rank)}).")

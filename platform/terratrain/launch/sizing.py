@@ -78,12 +78,19 @@ def state_gb(parameters: int, workers: int, zero: int, offload: bool = False) ->
     return parameters * sum(size / (workers if zero >= at else 1) for size, at in parts) / 2**30
 
 
-def place(spec: Mapping[str, Any], fixed: Collection[str], pool: Pool, runs: int = 1) -> Placement:
-    """`fixed` are the keys that the user set. `runs` is how many want the pool at once."""
+def place(
+    spec: Mapping[str, Any], fixed: Collection[str], pool: Pool, runs: int = 1, shrink: bool = False
+) -> Placement:
+    """`fixed` are the keys that the user set, and `runs` is how many want the pool at once.
+
+    Once under way, a run would rather `shrink` to the nodes that are left than fail.
+    """
     trainer, room = spec["config"]["trainer"], sum(pool.slots)
     workers, zero = trainer["workers"], trainer["zero"]
     if pool.has_gpus and "trainer.workers" not in fixed:
         workers = _workers_for(spec, pool)
+    if shrink and room:
+        workers = min(workers, room)
     if workers > room:
         raise UserError(
             f"A run asks for {workers} workers, and there are only {room} "

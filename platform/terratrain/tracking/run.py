@@ -183,9 +183,7 @@ class Run:
     @contextmanager
     def active(self, changes: Config | None = None) -> Iterator[IO[bytes]]:
         """Own the run, and record how it ends. Whoever inherits the lock keeps it alive."""
-        with ExitStack() as stack:
-            lock = self._take_lock(stack)
-            (self.folder / "stop").unlink(missing_ok=True)
+        with self.held() as lock:
             self.log("status", status=RUNNING, changes=changes or {}, owner=_this_process())
             try:
                 self.refresh()
@@ -202,9 +200,16 @@ class Run:
             else:
                 self.log("status", status=FINISHED)
             finally:
-                # Or a stopped sweep would stop a trial that is resumed on its own.
-                (self.folder / "stop").unlink(missing_ok=True)
                 self.refresh()
+
+    @contextmanager
+    def held(self) -> Iterator[IO[bytes]]:
+        """Keep others off the run. A request to stop lasts only as long as this."""
+        with ExitStack() as stack:
+            lock = self._take_lock(stack)
+            stack.callback((self.folder / "stop").unlink, missing_ok=True)
+            (self.folder / "stop").unlink(missing_ok=True)
+            yield lock
 
     def _take_lock(self, stack: ExitStack) -> IO[bytes]:
         is_near = self.refresh().owner.get("host", host_name()) == host_name()
@@ -221,9 +226,14 @@ class Run:
             draft.write_text(reason, encoding="utf-8")
 
     def stop_request(self) -> str | None:
-        for run_id in filter(None, (self.run_id, self.spec.get("parent"))):
-            with suppress(FileNotFoundError):
-                return (self.folder.with_name(run_id) / "stop").read_text(encoding="utf-8")
+        parent = self.spec.get("parent")
+        return self.own_stop_request() or (
+            self.sibling(parent).own_stop_request() if parent else None
+        )
+
+    def own_stop_request(self) -> str | None:
+        with suppress(FileNotFoundError):
+            return (self.folder / "stop").read_text(encoding="utf-8")
         return None
 
     def mark_if_dead(self, status: str = KILLED, message: str = "Its process died.") -> bool:
