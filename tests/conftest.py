@@ -58,3 +58,17 @@ def real_data():
     if not folder.is_dir():
         pytest.skip("the real data is not beside this checkout")
     return folder
+
+
+@pytest.fixture
+def run_cli(monkeypatch, capfd):
+    """In this process, which saves the seconds that torch takes to import."""
+    from terratrain.cli.main import main
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["terratrain", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code, *capfd.readouterr()
+
+    return run

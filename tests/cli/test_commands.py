@@ -13,22 +13,8 @@ import pytest
 import xarray as xr
 
 from helpers import COMMAND, leftovers, start, wait_until
-from terratrain.cli.main import main
 
 POWERS = (10**6, 10**7, 10**8, 10**9)
-
-
-@pytest.fixture
-def run_cli(monkeypatch, capfd):
-    """In this process, which saves the seconds that torch takes to import."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["terratrain", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            main()
-        return exit.value.code, *capfd.readouterr()
-
-    return run
 
 
 @pytest.mark.parametrize("command", [["train", "vegetation"], ["sweep", "gpt_scaling"]])
