@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
-_NO_TELEMETRY = {
+NO_TELEMETRY = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -28,7 +28,7 @@ _CACHES = {
 
 def disable_telemetry() -> None:
     """Must run before Ray or MLflow is imported. Child processes inherit it."""
-    for name, value in _NO_TELEMETRY.items():
+    for name, value in NO_TELEMETRY.items():
         os.environ.setdefault(name, value)
 
 

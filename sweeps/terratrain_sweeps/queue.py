@@ -5,30 +5,25 @@ from __future__ import annotations
 from collections import deque
 from typing import TYPE_CHECKING, Any
 
-from ray.tune.search import Searcher
-
 from terratrain.config.overrides import dump
-from terratrain.launch.spec import check_same_data, create_run
-from terratrain.tracking.run import FAILED, RUNNING, Run, new_id
+from terratrain.launch.chain import Link, is_settled
+from terratrain.launch.spec import check_same_data
+from terratrain.tracking.run import Run, new_id
 from terratrain_sweeps.plan import Chain, Overrides, chains
-from terratrain_sweeps.trial import Job, Jobs, is_settled
 
 if TYPE_CHECKING:
     from terratrain_sweeps.sweep import Sweep
 
-_DIED = "Its process died, perhaps for lack of memory."
 
 
-class TrialQueue(Searcher):
+class TrialQueue:
     """A sweep is one or more points, each crossed with the grid. Optuna picks the points."""
 
     def __init__(self, sweep: Sweep, run: Run) -> None:
-        super().__init__(metric="score", mode=sweep.settings.mode)
         self.sweep, self.run, self.grid = sweep, run, sweep.grid()
         self.points: list[Overrides] = []
         self.run_ids: dict[tuple[int, int], str] = {}  # by point and cell of the grid
         self.waiting: deque[tuple[int, Chain]] = deque()
-        self.started: dict[str, tuple[int, list[Job]]] = {}  # by Tune's id
         self.unsettled: dict[int, int] = {}  # chains to go, by point
         for event in run.refresh().trials:
             self.run_ids[event["point"], event["cell"]] = event["run_id"]
@@ -49,9 +44,8 @@ class TrialQueue(Searcher):
             sampler: Any = optuna.samplers.RandomSampler(seed)
         else:
             sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=5)
-        return optuna.create_study(
-            sampler=sampler, direction="minimize" if self.mode == "min" else "maximize"
-        )
+        direction = "minimize" if self.sweep.settings.mode == "min" else "maximize"
+        return optuna.create_study(sampler=sampler, direction=direction)
 
     @property
     def has_work(self) -> bool:
@@ -103,35 +97,24 @@ class TrialQueue(Searcher):
             )
         )
 
-    def suggest(self, trial_id: str) -> Any:
-        if not self.has_work or self.run.stop_request():
-            return Searcher.FINISHED
+    def take(self) -> tuple[int, list[Link]]:
+        """The next chain, and its point."""
         if not self.waiting:
             self._add_point()
         point, chain = self.waiting.popleft()
-        jobs = []
+        links = []
         for cell, fork_at in zip(chain.cells, chain.forks, strict=True):
             trial = self.sweep.trial(self.points[point] | self.grid[cell])
             spec = trial.spec | {"parent": self.run.run_id, "overrides": dump(trial.overrides)}
             spec["shares_stages"] = self.sweep.settings.share_stages
             if len(chain.cells) > 1:
                 spec |= {"trunk": chain.trunk, "fork_at": fork_at if cell != chain.cells[-1] else 0}
-            jobs.append(Job(self._run_of(point, cell).folder, spec, trial.shards.location))
-        self.started[trial_id] = point, jobs
-        return {"chain": Jobs(jobs)}
+            folder = self.run.sibling(self.run_ids[point, cell]).folder
+            links.append(Link(folder, spec, trial.shards.location))
+        return point, links
 
-    def on_trial_complete(self, trial_id: str, result: Any = None, error: bool = False) -> None:
-        point, jobs = self.started.pop(trial_id)
-        for job in jobs:
-            run = Run(job.folder).refresh()
-            if error and not run.exists:
-                create_run(job.spec, run.run_id).log("status", status=FAILED, message=_DIED)
-            elif error and run.status == RUNNING:
-                run.mark_if_dead(FAILED, _DIED)
-            if self.sweep.lacks_metric(run):
-                self.run.request_stop("The sweep's metric is unknown.")
+    def ended(self, point: int, links: list[Link]) -> None:
+        if any(self.sweep.lacks_metric(Run(link.folder).refresh()) for link in links):
+            self.run.request_stop("The sweep's metric is unknown.")
         self.unsettled[point] -= 1
         self._learn_from(point)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {}  # Tune saves its searcher, but resuming reads the journal

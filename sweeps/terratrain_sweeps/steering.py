@@ -7,8 +7,8 @@ from typing import Any
 from ray import tune
 from ray.tune.schedulers import ASHAScheduler
 
+from terratrain.launch.chain import PRUNED
 from terratrain.tracking.run import Run
-from terratrain_sweeps.trial import PRUNED
 
 
 class Pruner(ASHAScheduler):
@@ -18,8 +18,8 @@ class Pruner(ASHAScheduler):
         super().__init__("percent", "score", mode, max_t=100, grace_period=10, reduction_factor=2)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        if super().on_trial_result(tune_controller, trial, result) == self.STOP:
-            Run(trial.config["chain"].in_turn[-1].folder).request_stop(PRUNED)
+        if "score" in result and super().on_trial_result(tune_controller, trial, result) == self.STOP:
+            Run(trial.config["work"].in_turn[-1].folder).request_stop(PRUNED)
         return self.CONTINUE
 
 

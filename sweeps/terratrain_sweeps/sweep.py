@@ -36,8 +36,8 @@ _RESUMABLE_KEYS = ("sweep.metric", "sweep.mode", "sweep.at_once", "sweep.retries
 @dataclass
 class SweepSettings:
     grid: dict[str, Any] = field(default_factory=dict)  # KEY=[values]: every combination runs
-    metric: str = "val_loss"
-    mode: Literal["min", "max"] = "min"
+    metric: str = "val_loss"  # what trials are ranked by
+    mode: Literal["min", "max"] = "min"  # whether its lowest or its highest value is best
     share_stages: bool = True  # an early stage that several trials have in common trains once
     retries: NonNegativeInt = 2  # for a trial whose process dies
     at_once: PositiveInt | None = None  # trials; by default as many as fit
@@ -117,12 +117,25 @@ class Sweep:
             raise UserError(f"{fixed[0]} is fixed. You may change: {', '.join(_RESUMABLE_KEYS)}.")
         return parse(cls._schema(), texts)
 
+    def request(self) -> dict[str, Any]:
+        """All that was asked for, credentials included. It is checked as far as needs no data."""
+        for overrides in combinations(self.settings.grid):
+            self._settings_of(overrides)
+        return self._asked()
+
+    def _asked(self) -> dict[str, Any]:
+        config = dump(self.base, redact=False) | {"sweep": dump(self.settings, redact=False)}
+        return {"sweep": self.name, "config": config, "given": self.given}
+
+    @classmethod
+    def from_request(cls, request: Mapping[str, Any]) -> Sweep:
+        config = dict(request["config"])
+        own = validate(cls.Settings, config.pop("sweep"))
+        return cls(request["sweep"], own, restore(config), request["given"])
+
     @classmethod
     def from_run(cls, run: Run, config: Config) -> Sweep:
-        base = restore({key: value for key, value in config.items() if key != "sweep"})
-        sweep = cls(
-            run.spec["sweep"], validate(cls.Settings, config["sweep"]), base, run.spec["given"]
-        )
+        sweep = cls.from_request(run.spec | {"config": config})
         settings = sweep._settings_of(run.spec["first_overrides"])
         sweep._shards[digest(dump(settings.data))] = shards_to_resume(run, settings)
         return sweep
@@ -167,20 +180,19 @@ class Sweep:
     def check(self) -> list[Trial]:
         from terratrain_sweeps.runner import check_resources
 
-        examples = self._examples()
-        check_resources([self._settings_of(overrides) for overrides in examples])
-        return [self.trial(overrides) for overrides in examples]
+        trials = [self.trial(overrides) for overrides in self._examples()]
+        check_resources(self, trials)
+        return trials
 
     def spec(self) -> dict[str, Any]:
-        first = self.check()[0].spec
-        is_held_out = len(self.check()[0].shards.splits.get("validation", ())) > 0
+        trial = self.check()[0]
+        first = trial.spec
+        is_held_out = len(trial.shards.splits.get("validation", ())) > 0
         if self.settings.metric == "val_loss" and not is_held_out:
             self.settings.metric = "loss"
         return {
-            "sweep": self.name,
-            "config": dump(self.base) | {"sweep": dump(self.settings)},
-            "given": self.given,
-            "first_overrides": dump(self.check()[0].overrides),
+            **dump(self._asked()),
+            "first_overrides": dump(trial.overrides),
             "trial_count": len(self.grid()) * self.points,
             **{
                 k: first[k] for k in ("about", "shards", "fingerprint", "source_state", "synthetic")

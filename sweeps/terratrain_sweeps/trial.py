@@ -1,61 +1,37 @@
 """One trial, inside a Tune actor. Actors are reused, so torch and DeepSpeed load once in each."""
 
 from contextlib import suppress
-from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from ray import tune
 
 from terratrain.data.shards import Shards
 from terratrain.errors import RunError, UserError
+from terratrain.launch.chain import Work, carry_out
+from terratrain.launch.loan import borrowed
 from terratrain.launch.local import launch
-from terratrain.launch.spec import create_run
-from terratrain.tracking.run import FINISHED, Run
-from terratrain.training.checkpoints import copy_fork
+from terratrain.launch.ray import node_scratch
+from terratrain.tracking.run import Run
 
-PRUNED = "Pruned: other trials were ahead."
 _LAST_PRUNING_PERCENT = 60
 
 
-@dataclass(repr=False)
-class Job:
-    folder: Path
-    spec: dict[str, Any]
-    shards: str
+def run_trial(config: dict[str, Work], metric: str | None) -> dict[str, Any] | None:
+    """A run that fails on one node has its cause in its journal. A team's goes to the driver."""
+    work = config["work"]
+    if work.placement.spans_nodes:
+        from terratrain.launch.team import train_as_team
 
+        return {"failure": train_as_team(work)}
+    cores = int(work.placement.workers * work.placement.cpus) or 1
 
-@dataclass(repr=False)
-class Jobs:
-    """Wrapped, since Tune looks inside a list."""
+    def train(run: Run, shards: Shards) -> None:
+        with suppress(RunError, UserError):
+            launch(run, shards, work.changes, cores, _Reporter(run, metric) if metric else None)
 
-    in_turn: list[Job]
-
-
-def is_settled(run: Run) -> bool:
-    return run.status == FINISHED or run.message == PRUNED
-
-
-def run_trial(config: dict[str, Jobs], metric: str | None) -> None:
-    """A run that fails has its cause in its journal. Only a dead process is Tune's to retry."""
-    cores = int(tune.get_context().get_trial_resources().required_resources["CPU"])
-    shorter = None
-    for job in config["chain"].in_turn:
-        run = Run(job.folder).refresh()
-        sweep = run.sibling(job.spec["parent"]).refresh()
-        if shorter and sweep.stop_request():
-            return
-        if not run.exists:
-            run = create_run(job.spec, run.run_id)
-        if not is_settled(run):
-            if shorter and not run.checkpointed:
-                copy_fork(shorter, run)
-            # What `terratrain resume` changed for the sweep holds for its trials.
-            changes = {key: value for key, value in sweep.changes.items() if key != "sweep"}
-            watch = _Reporter(run, metric) if metric else None
-            with suppress(RunError, UserError):
-                launch(run, Shards(job.shards), changes, cores, watch)
-        shorter = run
+    with borrowed(work, node_scratch(work.scratch)) as here:
+        carry_out(here.work, train)
+    return None
 
 
 class _Reporter:

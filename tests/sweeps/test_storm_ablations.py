@@ -77,9 +77,9 @@ def run_here(sweep, run):
     """The sweep's own queue, without the half minute that Ray takes to start."""
     queue = TrialQueue(sweep, run)
     while queue.has_work:
-        (job,) = queue.suggest("trial")["chain"].in_turn
-        carry_on(create_run(job.spec, job.folder.name))
-        queue.on_trial_complete("trial")
+        point, (link,) = queue.take()
+        carry_on(create_run(link.spec, link.folder.name))
+        queue.ended(point, [link])
 
 
 @pytest.mark.slow

@@ -9,7 +9,7 @@ from typing import Any
 from terratrain.config.deepspeed_file import read_deepspeed_file
 from terratrain.config.overrides import Config, check_keys, merge, parse, validate
 from terratrain.config.presets import preset, preset_names
-from terratrain.config.settings import Settings
+from terratrain.config.settings import ClusterSettings, Settings
 from terratrain.errors import UserError
 from terratrain.plugins import settings_class
 
@@ -38,6 +38,13 @@ def compose(
     if "trainer.deepspeed" in texts:
         layers.append({"trainer": read_deepspeed_file(texts.pop("trainer.deepspeed"))})
     return validate(schema, merge(*layers, values or {}, parse(schema, texts), {"task": task}))
+
+
+def compose_cluster(texts: Mapping[str, str], base: Config | None = None) -> ClusterSettings:
+    """From overrides, for a command that has no task or whose task is settled."""
+    texts = dict(texts)
+    named = preset("cluster", texts.pop("cluster")) if "cluster" in texts else {}
+    return validate(Settings, merge({"cluster": base or {}}, named, parse(Settings, texts))).cluster
 
 
 def restore(config: Mapping[str, Any]) -> Settings:

@@ -81,7 +81,7 @@ def _publish(location: str, storage: str) -> str:
 
 
 class Borrowed:
-    """On a node: the work, with folders and shards that are here."""
+    """On a node: the work, with folders that are here."""
 
     def __init__(self, work: Work, mirrors: list[Mirror]) -> None:
         self.work, self.mirrors, self.turn = work, mirrors, threading.Lock()
@@ -111,15 +111,10 @@ def borrowed(work: Work, scratch: Path, is_leader: bool = True) -> Iterator[Borr
         yield Borrowed(work, [])
         return
     scratch.mkdir(parents=True, exist_ok=True)
-    os.environ["TERRATRAIN_HOME"] = str(scratch)
+    os.environ["TERRATRAIN_HOME"] = str(scratch)  # where the shards are cached as they stream
     with TemporaryDirectory(dir=scratch) as runs:
         links = [
-            dataclasses.replace(
-                link,
-                folder=Path(runs, link.folder.name),
-                shards=_insist(partial(_fetch, link.shards, link.spec, scratch)),
-            )
-            for link in work.in_turn
+            dataclasses.replace(link, folder=Path(runs, link.folder.name)) for link in work.in_turn
         ]
         mirrors = [Mirror(f"{work.loan}/{link.folder.name}", link.folder) for link in links]
         here = Borrowed(dataclasses.replace(work, in_turn=links), mirrors)
@@ -127,19 +122,6 @@ def borrowed(work: Work, scratch: Path, is_leader: bool = True) -> Iterator[Borr
             here.pull()
         with _repeating(here.report) if is_leader else ExitStack():
             yield here
-
-
-def _fetch(url: str, spec: dict, scratch: Path) -> str:
-    """A node keeps one copy of published shards. Those that the user named stream as they are."""
-    if url == spec["config"]["data"]["shards"] and "://" in url:
-        return url
-    folder = scratch / f"shards-{spec['fingerprint']}"
-    with locked(folder.with_suffix(".lock")):
-        if not folder.exists():
-            files, root = open_storage(url)
-            with atomic(folder) as draft:
-                files.get(root, str(draft), recursive=True)
-    return str(folder)
 
 
 @contextmanager

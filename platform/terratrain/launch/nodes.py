@@ -1,6 +1,7 @@
 """What a Ray cluster's nodes have, and whether they can train our runs."""
 
 import time
+from importlib.metadata import version
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -16,7 +17,7 @@ from terratrain.errors import UserError, explain
 from terratrain.hosts import host_name
 from terratrain.launch.mirror import open_storage
 from terratrain.launch.ray import is_embedded
-from terratrain.tracking.provenance import package_versions
+from terratrain.plugins import installed
 
 _JOINING_SECONDS = 900
 
@@ -88,13 +89,19 @@ def _look(mark: str, has_gpus: bool) -> NodeReport:
     return NodeReport(host_name(), package_versions(), memory, problem)
 
 
+def package_versions() -> dict[str, str]:
+    """Of the packages that a run's numbers hang on."""
+    plugins = {point.dist.name for point in installed("task").values() if point.dist}
+    return {name: version(name) for name in ("terratrain", "torch", "deepspeed", *sorted(plugins))}
+
+
 def check_versions(reports: list[NodeReport]) -> None:
     ours = package_versions()
     for report in reports:
-        for name in ours.keys() - {"mlflow", "python"}:
+        for name in ours:
             # A driver without GPUs may have torch's build for CPUs.
             theirs, wanted = (
-                v.get(name, "none").partition("+")[0] for v in (report.versions, ours)
+                v.get(name, ours[name]).partition("+")[0] for v in (report.versions, ours)
             )
             if theirs != wanted:
                 raise UserError(

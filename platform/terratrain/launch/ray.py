@@ -119,7 +119,8 @@ def _attach(address: str, options: dict[str, Any]) -> None:
         own = address_toward(host)
         if not is_listening(host, int(port)):
             raise UserError(f"No Ray answers at {address}. Check RAY_ADDRESS, or unset it.")
-        options = options | {"_node_ip_address": own}
+        if not is_loopback(own):
+            options = options | {"_node_ip_address": own}
     if "RAY_AUTH_MODE" not in os.environ and not (host and is_loopback(own)):
         raise UserError(
             "Without a token, anyone who reaches a Ray cluster can run code on it. Set "

@@ -1,0 +1,1 @@
+"""Runs and sweeps that wait in a queue: Slurm's or Kubernetes'."""
