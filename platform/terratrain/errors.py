@@ -2,6 +2,7 @@
 
 import difflib
 import errno
+import traceback
 from collections.abc import Iterable
 
 
@@ -28,9 +29,20 @@ def is_disk_full(error: BaseException) -> bool:
     return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+def _redacted(text: str) -> str:
+    from terratrain.files import without_credentials  # which imports this module
+
+    return without_credentials(text)
+
+
+def traceback_text() -> str:
+    """Of the exception being handled, fit for a log."""
+    return _redacted(traceback.format_exc())
+
+
 def explain(error: BaseException) -> str:
     """The cause of a failure in a line, with the fix where one is known."""
-    text = str(error).strip()
+    text = _redacted(str(error).strip())
     if isinstance(error, UserError | RunError):
         return text
     if is_disk_full(error):

@@ -14,6 +14,17 @@ from typing import IO, Any
 
 from terratrain.errors import UserError
 
+_LOGIN = re.compile(
+    r"""(?<=://)(
+        [^/\s:\[]* : (?!\d+(?:[/:,)\s]|$))  # a user, and then no port
+        ((?!://).)*? @ (((?!://)\S)*@)?     # so a password, which may hold any character
+      | [^/\s]*@                            # or a token alone
+    )""",
+    re.VERBOSE,
+)
+# urllib3 reports a URL without its scheme and host.
+_QUERY = re.compile(r"""((?:://|url: /)[^\s?]*)\?[^\s/=]+=\S*?(?=['"\]),]*(?:\s|$))""")
+
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
@@ -79,5 +90,4 @@ def check_format(content: dict[str, Any], supported: int, what: object) -> None:
 
 def without_credentials(text: str) -> str:
     """Drop the user, password and query (where signatures go) from any URL in the text."""
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s'\"]+=[^\s'\"]*", r"\1", text)
+    return _QUERY.sub(r"\1", _LOGIN.sub("", text))

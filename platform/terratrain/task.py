@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from torch import Tensor, nn
@@ -32,6 +32,7 @@ __all__ = [
     "Batch",
     "Derive",
     "Descend",
+    "Merit",
     "Plan",
     "Record",
     "Reduce",
@@ -132,6 +133,15 @@ class Report:
     failure: str = ""  # why the model cannot be trusted: `register` then refuses it
 
 
+@dataclass
+class Merit:
+    """What the registry compares models by. They must agree in the data and in `conditions`."""
+
+    metric: str = "val_loss"
+    mode: Literal["min", "max"] = "min"
+    conditions: dict[str, Any] = field(default_factory=dict)  # JSON: what else moves the metric
+
+
 class Task(nn.Module):
     """Subclass this, and name the subclass in a `terratrain.tasks` entry point."""
 
@@ -194,6 +204,10 @@ class Task(nn.Module):
     def evaluate(self, records: Iterable[Arrays]) -> Report:
         """Scores beside the baselines', from the validation split's unpacked records."""
         return Report()
+
+    def merit(self, metrics: dict[str, float]) -> Merit:
+        """Among a run's metrics, the one that says which of two models is better."""
+        return Merit()
 
     def test_records(self, data: Any) -> Iterable[Arrays]:
         """The records on which `terratrain evaluate` scores a source: by default, all."""

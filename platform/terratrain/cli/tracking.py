@@ -20,7 +20,10 @@ def runs() -> Any:
 @commands.command()
 @click.option("--port", type=click.IntRange(1, 65535), help="By default 5000, or a free one.")
 def ui(port: int | None) -> None:
-    """Browse runs and models in MLflow."""
+    """Browse runs and models in MLflow.
+
+    While it is up, it also shows the runs of cluster jobs as they train.
+    """
     from terratrain.cli.ui import serve
 
     serve(port)
@@ -40,11 +43,25 @@ def sync(afresh: bool) -> Any:
 @click.argument("run_id", metavar="RUN_OR_SWEEP_ID")
 @click.option("--name", required=True)
 @click.option("--alias", default="champion", show_default=True)
-@click.option("--force", is_flag=True, help="Even a model that failed its task's check.")
+@click.option("--force", is_flag=True, help="Even if it is no better, or failed its check.")
 @command_output
 def register(run_id: str, name: str, alias: str, force: bool) -> Any:
     """Put a run's model, or a sweep's best, in the registry.
 
+    The alias champion moves only to a model that is at least as good on the same validation data.
+
     Example: terratrain register a1b2c3d4e5 --name best
     """
     return terratrain.register(run_id, name, alias, force)
+
+
+@commands.command()
+@click.argument("name")
+@click.option("--alias", default="champion", show_default=True)
+@command_output
+def rollback(name: str, alias: str) -> Any:
+    """Give a model's alias back to the version that had it before.
+
+    Example: terratrain rollback best
+    """
+    return terratrain.rollback(name, alias)

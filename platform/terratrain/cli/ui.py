@@ -1,35 +1,26 @@
-"""`terratrain ui`: MLflow's own server over our store, on loopback."""
+"""`terratrain ui`: serve the store, and keep it up to date with the journals of this home."""
 
+import getpass
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 
 import click
 
-from terratrain.environment import confine_caches, folder_in_home, home
-from terratrain.errors import RunError, UserError
+from terratrain.console import say
+from terratrain.environment import confine_caches, folder_in_home
+from terratrain.errors import RunError, UserError, explain
 from terratrain.files import without_credentials
-from terratrain.tracking import api
-from terratrain.tracking.store import tracking_uri
+from terratrain.hosts import host_name
+from terratrain.tracking.follow import Follower
+from terratrain.tracking.owner import LOOPBACK, Owner
+from terratrain.tracking.server import check_alive, serving
+from terratrain.tracking.store import is_embedded, require_mlflow, store_lock, tracking_uri
 
-_HOST, _USUAL_PORT = "127.0.0.1", 5000
+_USUAL_PORT = 5000
 _TRAINING_VIEW = "#/experiments?workflowType=machine_learning"  # its default is for chat models
-
-
-def _free_port(wanted: int | None) -> int:
-    for port in [wanted] if wanted else [_USUAL_PORT, 0]:
-        with suppress(OSError), socket.create_server((_HOST, port)) as probe:
-            return probe.getsockname()[1]
-    raise UserError(f"Port {wanted} is in use. Choose another, or leave out --port.")
-
-
-def _is_listening(port: int) -> bool:
-    with socket.socket() as probe:
-        return probe.connect_ex((_HOST, port)) == 0
 
 
 def serve(port: int | None) -> None:
@@ -37,42 +28,45 @@ def serve(port: int | None) -> None:
     if tracking_uri().startswith("http"):
         click.echo(f"Your runs are on your MLflow server: {without_credentials(tracking_uri())}")
         return
-    try:
-        api.sync()
-    except UserError as error:
-        click.echo(error, err=True)
-    port, log = _free_port(port), home() / "ui.log"
-    options = {
-        "--default-artifact-root": str(folder_in_home("artifacts")),
-        "--host": _HOST,
-        "--port": str(port),
-        "--workers": "1",
-    }
-    environment = {
-        "MLFLOW_BACKEND_STORE_URI": tracking_uri(),
-        "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
-    }
+    require_mlflow()
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
-    with log.open("wb") as output:
-        server = subprocess.Popen(
-            [sys.executable, "-m", "mlflow", "server", *sum(options.items(), ())],
-            stdout=output,
-            stderr=output,
-            cwd=home(),
-            env=os.environ | environment,
-            process_group=0,
-        )
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        with store_lock():  # other commands wait here, and then go through the server
+            if is_embedded() and (owner := Owner.find()):
+                _show(owner, f"already served by `terratrain ui` on {owner.host}")
+                return
+            owner = Owner(host_name(), _free_port(port))
+            server = stack.enter_context(serving(owner))
+            if is_embedded():
+                stack.enter_context(owner.announced())
+        follower = Follower(folder_in_home("runs"))
+        _keep_up(follower)
+        _show(owner, "Ctrl-C stops it")
+        while True:
+            time.sleep(follower.pause)
+            check_alive(server)
+            _keep_up(follower)
+
+
+def _keep_up(follower: Follower) -> None:
     try:
-        while server.poll() is None and not _is_listening(port):
-            time.sleep(0.2)
-        if server.poll() is None:
-            click.echo(f"MLflow is at http://{_HOST}:{port}/{_TRAINING_VIEW}  (Ctrl-C stops it)")
-        server.wait()
-        raise RunError(f"The MLflow server stopped. See {log}")
-    except KeyboardInterrupt:
-        pass
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGTERM)
-        server.wait()
+        follower.send()
+        follower.mark_dead()
+    except (UserError, RunError, OSError) as error:
+        say(explain(error))
+
+
+def _free_port(wanted: int | None) -> int:
+    for port in [wanted] if wanted else [_USUAL_PORT, 0]:
+        with suppress(OSError), socket.create_server((LOOPBACK, port)) as probe:
+            return probe.getsockname()[1]
+    raise UserError(f"Port {wanted} is in use. Choose another, or leave out --port.")
+
+
+def _show(owner: Owner, remark: str) -> None:
+    tunnel = f"ssh -N -L {owner.port}:{LOOPBACK}:{owner.port} {getpass.getuser()}@{owner.host}"
+    click.echo(f"MLflow is at {owner.url}/{_TRAINING_VIEW}  ({remark})")
+    click.echo(f"To open that on another machine, first run there: {tunnel}")
+    if "SSH_CONNECTION" in os.environ:
+        click.echo(f"It asks for no password: anyone logged in to {owner.host} can use it.")

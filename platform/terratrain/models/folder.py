@@ -5,13 +5,10 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
-import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-
-import yaml
 
 from terratrain.console import say
 from terratrain.environment import one_blas_thread
@@ -27,19 +24,13 @@ if TYPE_CHECKING:
 FORMAT = 1
 DESCRIPTION, WEIGHTS = "terratrain.json", "weights.safetensors"
 
-_MLFLOW_ENTRY = """\
-from mlflow.models import set_model
-
-from terratrain.models.pyfunc import TerratrainModel
-
-set_model(TerratrainModel())
-"""
-
 
 def save_model(task: Task, run: Run, steps: int) -> None:
+    from terratrain.models.mlflow_files import write_mlflow_files
     from terratrain.models.network import NETWORK_FILE
     from terratrain.models.weights import save_tensors
 
+    merit = task.merit(run.metrics)
     description = {
         "format": FORMAT,
         "run_id": run.run_id,
@@ -48,6 +39,7 @@ def save_model(task: Task, run: Run, steps: int) -> None:
         "facts": task.facts,
         "metrics": run.metrics,
         "failure": run.failure,
+        "merit": dataclasses.asdict(merit) if merit.metric in run.metrics else None,
     }
     with atomic(run.model_folder) as draft:
         draft.mkdir()
@@ -57,39 +49,7 @@ def save_model(task: Task, run: Run, steps: int) -> None:
         )
         if (run.folder / NETWORK_FILE).exists():
             shutil.copy(run.folder / NETWORK_FILE, draft)
-        _write_mlflow_files(draft, run.spec["versions"])
-
-
-def _write_mlflow_files(folder: Path, versions: dict[str, str]) -> None:
-    """MLflow's models-from-code layout, written here because a training node may lack MLflow."""
-    packages = {k: v.partition("+")[0] for k, v in versions.items() if k not in ("python", "ray")}
-    horizon = {"name": "horizon", "type": "long", "default": 0, "shape": None}
-    flavor = {
-        "loader_module": "mlflow.pyfunc.model",
-        "model_code_path": "mlflow_model.py",
-        "artifacts": {"folder": {"path": ".", "uri": "."}},
-        "python_version": versions["python"],
-        "env": {"virtualenv": "python_env.yaml"},
-    }
-    files = {
-        "MLmodel": yaml.safe_dump(
-            {
-                "flavors": {"python_function": flavor},
-                "signature": {"inputs": None, "outputs": None, "params": json.dumps([horizon])},
-            }
-        ),
-        "mlflow_model.py": _MLFLOW_ENTRY,
-        "python_env.yaml": yaml.safe_dump(
-            {
-                "python": versions["python"],
-                "build_dependencies": ["pip"],
-                "dependencies": ["-r requirements.txt"],
-            }
-        ),
-        "requirements.txt": "".join(f"{name}=={version}\n" for name, version in packages.items()),
-    }
-    for name, text in files.items():
-        (folder / name).write_text(text, encoding="utf-8")
+        write_mlflow_files(draft, run.spec["versions"])
 
 
 def read_description(folder: Path) -> dict[str, Any]:

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 from typing import Any
 
 from terratrain.models import registry
+from terratrain.models.champion import CHAMPION
 from terratrain.tracking.forward import forward_all, read_cursor
 from terratrain.tracking.forwarder import forwarding
 from terratrain.tracking.run import Run
-from terratrain.tracking.store import connect
+from terratrain.tracking.store import mlflow_client
 
 
 def mark_dead_runs() -> list[Run]:
@@ -40,15 +41,20 @@ def runs() -> list[dict[str, Any]]:
 
 def sync(afresh: bool = False) -> int:
     """Send MLflow what it lacks, and say how many runs that touched."""
-    client = connect()
     mark_dead_runs()
-    with registry.mlflow_errors():
+    with mlflow_client() as client:
         return forward_all(client, Run.all(), afresh)
 
 
-def register(
-    run_id: str, name: str, alias: str = "champion", force: bool = False
-) -> dict[str, str]:
-    """Register a run's model, or that of a sweep's best trial, and point the alias at it."""
+def register(run_id: str, name: str, alias: str = CHAMPION, force: bool = False) -> dict[str, Any]:
+    """Register a run's model, or that of a sweep's best trial, and point the alias at it.
+
+    Without `force`, `champion` moves only to a model that is at least as good on the same data.
+    """
     with forwarding(*mark_dead_runs()):
-        return registry.register(registry.run_with_model(run_id), name, alias, force)
+        return registry.register(run_id, name, alias, force)
+
+
+def rollback(name: str, alias: str = CHAMPION) -> dict[str, Any]:
+    """Point the alias at the version that it had before."""
+    return registry.rollback(name, alias)

@@ -5,24 +5,22 @@ import os
 import select
 import subprocess
 import sys
-import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from terratrain.console import say
+from terratrain.errors import RunError, UserError, traceback_text
+from terratrain.tracking.follow import Follower
 from terratrain.tracking.forward import forward_all
 from terratrain.tracking.run import Run
-from terratrain.tracking.store import connect, has_mlflow
-
-_PAUSE_SECONDS = 3
-_PAUSE_AFTER_FAILURE_SECONDS = 30
+from terratrain.tracking.store import has_mlflow, mlflow_client, why_out_of_reach
 
 
 @contextmanager
 def forwarding(*runs: Run) -> Iterator[None]:
     """Forward runs, and any trials of theirs, until the block ends and all is sent."""
-    if not runs or not has_mlflow():
+    if not runs or not has_mlflow() or why_out_of_reach():
         yield
         return
     log = runs[0].folder / "forwarder.log"
@@ -46,20 +44,32 @@ def forwarding(*runs: Run) -> Iterator[None]:
 def _follow(runs: list[Run]) -> bool:
     """Forward until standard input closes, and say whether everything was sent."""
     os.nice(4)  # behind training, yet not starved on a busy machine
-    client, pause, ending = None, 0, False
-    while not ending:
-        ending = bool(select.select([sys.stdin], [], [], pause)[0])
-        if ending and not sys.stdin.read():
-            return False  # the run was killed, and the next command picks up from here
-        try:
-            client = client or connect()
-            trials = [run.sibling(t["run_id"]) for run in runs for t in run.refresh().trials]
-            forward_all(client, [*runs, *trials])
-            pause = _PAUSE_SECONDS
-        except Exception:
-            traceback.print_exc()
-            pause = _PAUSE_AFTER_FAILURE_SECONDS
-    return pause == _PAUSE_SECONDS
+    follower = Follower(runs[0].folder.parent)
+    while not select.select([sys.stdin], [], [], follower.pause)[0]:
+        _attempt(lambda: follower.send(_with_trials(runs)))
+    # Without a word, the run was killed, and the next command picks up from here.
+    return bool(sys.stdin.read()) and _attempt(lambda: _send_the_rest(runs))
+
+
+def _with_trials(runs: list[Run]) -> list[str]:
+    trials = (trial["run_id"] for run in runs if run.is_sweep for trial in run.refresh().trials)
+    return [*(run.run_id for run in runs), *trials]
+
+
+def _send_the_rest(runs: list[Run]) -> None:
+    if not why_out_of_reach():  # or else `terratrain ui` has taken over, on another host
+        with mlflow_client() as client:
+            forward_all(client, map(runs[0].sibling, _with_trials(runs)))
+
+
+def _attempt(send: Callable[[], None]) -> bool:
+    try:
+        send()
+    except Exception as error:
+        is_explained = isinstance(error, UserError | RunError)
+        print(error if is_explained else traceback_text(), file=sys.stderr, flush=True)
+        return False
+    return True
 
 
 if __name__ == "__main__":

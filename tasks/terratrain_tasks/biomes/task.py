@@ -19,7 +19,7 @@ from terratrain.data.axes import find_coordinate
 from terratrain.data.region import crop
 from terratrain.data.source import open_source
 from terratrain.errors import UserError
-from terratrain.task import Arrays, Batch, Plan, Reduce, Report, Stage, Task
+from terratrain.task import Arrays, Batch, Merit, Plan, Reduce, Report, Stage, Task
 from terratrain_tasks.biomes import data as cube_data
 from terratrain_tasks.biomes import maps as cf_maps
 from terratrain_tasks.biomes import noise, scan
@@ -209,6 +209,11 @@ class Biomes(Task):
             records, lambda one: self.legend.classify(one["climate"][:, 0], known)
         )
         return on_cells(layers, cells, self.facts), cells
+
+    def merit(self, metrics: dict[str, float]) -> Merit:
+        """More classes always explain more, so only maps of the same k compare."""
+        classes = {name: k for name, k in metrics.items() if name.startswith("k_")}
+        return Merit("variance_explained", "max", classes)
 
     def test_records(self, data: BiomeData) -> Iterable[Arrays]:
         is_own = str(Path(str(data.source)).absolute()) == self.settings.data.source

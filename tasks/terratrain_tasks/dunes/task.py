@@ -14,7 +14,7 @@ import xarray as xr
 from terratrain.config.overrides import parse, split, validate
 from terratrain.data.timeline import days_in
 from terratrain.errors import UserError
-from terratrain.task import Arrays, Plan, Report, SampleRandom, Stage, Task
+from terratrain.task import Arrays, Merit, Plan, Report, SampleRandom, Stage, Task
 from terratrain_tasks.dunes import data as dune_data
 from terratrain_tasks.dunes.automaton import Automaton
 from terratrain_tasks.dunes.cover import Cover
@@ -101,6 +101,11 @@ class Dunes(Task):
             if count >= most and scores.film:
                 break
         return scores
+
+    def merit(self, metrics: dict[str, float]) -> Merit:
+        """Each kind of model has a loss of its own. Persistence errs alike on like forecasts."""
+        cases = ("horizon_days", "rmse_persistence")
+        return Merit("rmse", conditions={name: f"{metrics.get(name, 0):.4g}" for name in cases})
 
     def calibrate(self, records: Iterable[Arrays]) -> None:
         scores = self._calibrated_on = self._hindcasts(records, _SCORED_RECORDS)

@@ -10,6 +10,8 @@ from terratrain.task import Arrays, Report
 
 Result = TypeVar("Result")
 
+WORST_ERROR = "worst_error"  # of those that the check judges
+
 
 def timed(function: Callable[..., Result], *args: Any, **kwargs: Any) -> tuple[Result, float]:
     started = time.perf_counter()
@@ -51,5 +53,5 @@ def verdict(report: Report, errors: Mapping[str, float], tolerance: float) -> Re
             f"Its relative error against the classical reference is over {tolerance:g}: "
             f"{', '.join(misses)}. Raise trainer.steps, or try another seed."
         )
-    report.metrics["passed"] = float(not misses)
+    report.metrics |= {WORST_ERROR: float(np.max([*errors.values()])), "passed": float(not misses)}
     return report

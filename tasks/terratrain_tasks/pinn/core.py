@@ -18,10 +18,11 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
+from terratrain.config.overrides import dump, flatten
 from terratrain.errors import UserError
-from terratrain.task import Arrays, Batch, Descend, Plan, Record, Report, Solve, Stage, Task
+from terratrain.task import Arrays, Batch, Descend, Merit, Plan, Record, Report, Solve, Stage, Task
 from terratrain_tasks.pinn import queries
-from terratrain_tasks.pinn.check import errors_of, timed, verdict
+from terratrain_tasks.pinn.check import WORST_ERROR, errors_of, timed, verdict
 from terratrain_tasks.pinn.derivatives import Fields, Solution, d, variables, weight_jacobian
 from terratrain_tasks.pinn.domain import Bounds, joined, scatter
 from terratrain_tasks.pinn.model import Plain
@@ -224,6 +225,12 @@ class PINN(Task):
 
         title = self.describe() or type(self).__name__
         return plots.prediction(prediction, list(self.bounds), title)
+
+    def merit(self, metrics: dict[str, float]) -> Merit:
+        """Not the loss, which hangs on the form, the method and the collocation points."""
+        problem = flatten({"problem": dump(getattr(self.settings, "problem", {}))})
+        problem.pop("problem.tolerance", None)
+        return Merit(WORST_ERROR, conditions=problem)
 
     def test_records(self, data: Any) -> Iterable[Arrays]:
         where = queries.coordinates(self.open(data.source), self.limits())

@@ -4,6 +4,7 @@ import shlex
 
 from terratrain.cli.summaries import ROWS_SHOWN, Result, line, suggest, table
 from terratrain.environment import home
+from terratrain.models.champion import CHAMPION
 
 
 def runs(result: Result) -> None:
@@ -35,5 +36,27 @@ def sync(result: Result) -> None:
 
 
 def register(result: Result) -> None:
-    line(f"Version {result['version']} of {result['name']} is now {result['model_uri']}")
-    suggest(f"predict {shlex.quote(result['model_uri'])} INPUT -o prediction.nc")
+    name, alias, previous = result["name"], result["alias"], result["previous"]
+    if result["promoted"]:
+        line(f"{_is_now(result)} {result['reason']}".strip())
+        undo = [f"rollback {_naming(result)}"] if previous not in (None, result["version"]) else []
+    else:
+        line(f"Registered as version {result['version']} of {name}. {result['reason']}")
+        line(f"So version {previous} is still the {alias}.")
+        undo = [f"register {result['run_id']} --name {_naming(result)} --force"]
+    suggest(f"predict {shlex.quote(result['model_uri'])} INPUT -o prediction.nc", *undo)
+
+
+def rollback(result: Result) -> None:
+    line(_is_now(result))
+
+
+def _is_now(result: Result) -> str:
+    is_new = result["previous"] not in (None, result["version"])
+    before = f", in place of version {result['previous']}" * is_new
+    return f"Version {result['version']} of {result['name']} is now {result['model_uri']}{before}."
+
+
+def _naming(result: Result) -> str:
+    alias = f" --alias {result['alias']}" * (result["alias"] != CHAMPION)
+    return shlex.quote(result["name"]) + alias

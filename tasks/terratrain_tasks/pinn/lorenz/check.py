@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from terratrain.task import Report
-from terratrain_tasks.pinn.check import relative_error, timed
+from terratrain_tasks.pinn.check import WORST_ERROR, relative_error, timed
 from terratrain_tasks.pinn.lorenz import plots
 from terratrain_tasks.pinn.lorenz.settings import PARAMETERS
 from terratrain_tasks.pinn.lorenz.shooting import Orbit, Shooting
@@ -45,7 +45,7 @@ def check(
             "parameter_difference": float((gaps / np.abs(fit.parameters)).max()),
             "orbit_l2": relative_error(orbit(fit.nodes), fit.states),
         }
-        report.metrics |= errors
+        report.metrics |= errors | {WORST_ERROR: max(errors.values())}
         report.tables["parameters"] = table.assign(origin="synthetic") if synthetic else table
         report.failure = _doubt(fit, errors, tolerance, misfit, widths / np.abs(estimates))
     else:

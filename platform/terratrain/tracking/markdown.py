@@ -1,0 +1,25 @@
+"""Markdown in which users' text stays text."""
+
+import re
+from collections.abc import Mapping
+
+# Entities, since renderers disagree on what a backslash escapes.
+_MARKUP = re.compile(r"[&<>\[\]*`\\|~$]|(?<![^\W_])_|_(?![^\W_])|^[#+=-]")
+
+
+def text(value: object) -> str:
+    """On one line."""
+    return _MARKUP.sub(lambda found: f"&#{ord(found[0])};", " ".join(str(value).split()))
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.4g}"
+
+
+def table(header: tuple[str, str], rows: Mapping[str, object]) -> str:
+    lines = [f"| {text(name)} | {text(value)} |" for name, value in rows.items()]
+    return "\n".join([f"| {' | '.join(header)} |", "|---|---|", *lines])
+
+
+def paragraphs(*parts: str) -> str:
+    return "\n\n".join(filter(None, parts))
