@@ -17,7 +17,7 @@ from terratrain.errors import UserError
 _LOGIN = re.compile(
     r"""(?<=://)(
         [^/\s:\[]* : (?!\d+(?:[/:,)\s]|$))  # a user, and then no port
-        ((?!://).)*? @ (((?!://)\S)*@)?     # so a password, which may hold any character
+        ((?!://).)*@                        # so a password, which may hold any character
       | [^/\s]*@                            # or a token alone
     )""",
     re.VERBOSE,
