@@ -3,6 +3,7 @@ import json
 import shutil
 import tarfile
 import threading
+import zlib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,7 +17,7 @@ import terratrain
 from helpers import carry_on, leftovers, new_run, same_weights, start, trained, wait_until
 from terratrain import RunError, UserError
 from terratrain.config.compose import restore
-from terratrain.data.shards import Shards, _checksum
+from terratrain.data.shards import Shards
 from terratrain.launch.spec import shards_to_resume
 
 
@@ -125,12 +126,13 @@ def test_shards_run_no_code(tmp_path):
     folder = Path(terratrain.prepare("line").location)
     pickled = io.BytesIO()
     np.save(pickled, np.array([{}], dtype=object))
-    with webdataset.TarWriter(str(folder / "00000-0000.tar")) as writer:
+    with webdataset.TarWriter(str(folder / "00000-0000.tar"), mtime=0) as writer:
         writer.write({"__key__": "a", "x.npy": pickled.getvalue()})
     manifest = json.loads((folder / "manifest.json").read_text())
-    manifest["records"]["crc32"][0] = _checksum({"x.npy": pickled.getvalue()})
+    manifest["records"]["crc32"][0] = zlib.crc32(b"x.npy" + pickled.getvalue())
+    manifest["records"]["bytes"][0] = 1024
     (folder / "manifest.json").write_text(json.dumps(manifest))
-    with pytest.raises(ValueError, match="allow_pickle"):
+    with pytest.raises(ValueError, match="OBJECT array"):
         Shards(folder).read(0)
 
 

@@ -46,7 +46,7 @@ def test_scored_forecasts_see_nothing_after_their_origins(model, data):
 
     def forecasts(dataset):
         record = next(iter(task.test_records(VegetationData(source=dataset))))
-        cells = task.unpack(record)
+        (cells,) = task._some_cells([task.unpack(record)])
         linear = Linear(cells["values"], cells["outlook"], task.year)
         peers = Baselines(linear, task.blend.leads, 100)
         for raw in hindcasts(task.forecaster, cells, range(100, 184), task.blend.leads, task.year):

@@ -1,76 +1,71 @@
 """The shard format: plain WebDataset tars of `.npy` members, and a manifest that indexes them."""
 
-import io
 import itertools
 import json
-import tarfile
+import os
+import shutil
 import time
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import fsspec
 import numpy as np
+from fsspec.implementations.local import LocalFileSystem
 
+from terratrain.data import tar
 from terratrain.data.records import Arrays, Record
-from terratrain.environment import home
+from terratrain.environment import folder_in_home, home
 from terratrain.errors import RunError, UserError
-from terratrain.files import atomic, check_format, without_credentials
+from terratrain.files import atomic, check_format, digest, without_credentials
 
 FORMAT = 1
 MANIFEST = "manifest.json"
 SHARD_BYTES = 64 * 2**20
+SPARE_DISK_BYTES = 8 * 2**30  # copies of remote records leave this much for checkpoints
 _RETRY_SECONDS = (0.1, 0.5, 2, 8)
 
 
 def write_shards(records: Iterable[Record], folder: Path, stem: str) -> list[dict[str, Any]]:
     """Write the records to as many tars as they need, and return an index entry for each."""
-    from webdataset import TarWriter
-
     entries: list[dict[str, Any]] = []
     records = iter(records)
     for number, first in enumerate(records):
         name = f"{stem}-{number:04d}.tar"
-        with (
-            atomic(folder / name) as draft,
-            draft.open("wb") as file,
-            TarWriter(file, mtime=0) as writer,
-        ):
+        with atomic(folder / name) as draft, draft.open("wb") as file:
             # Shares the outer loop's iterator, which goes on where this shard ends.
             for record in itertools.chain([first], records):
-                key = f"{stem}-{len(entries):06d}"
-                members = {f"{field}.npy": _npy(array) for field, array in record.arrays.items()}
-                offset = writer.tarstream.offset
-                writer.write({"__key__": key, **members})
+                key, offset = f"{stem}-{len(entries):06d}", file.tell()
+                checksum = tar.write_record(file, key, record.arrays)
                 entries.append(
                     {
                         "key": key,
                         "shard": name,
                         "offset": offset,
-                        "bytes": writer.tarstream.offset - offset,
-                        "crc32": _checksum(members),
+                        "bytes": file.tell() - offset,
+                        "crc32": checksum,
                         "rows": len(next(iter(record.arrays.values()))),
                         "group": record.group,
                         "sums": {k: np.asarray(v).tolist() for k, v in record.sums.items()},
                     }
                 )
-                if writer.tarstream.offset >= SHARD_BYTES:
+                if file.tell() >= SHARD_BYTES:
                     break
+            file.write(tar.END)
     return entries
 
 
-def _npy(array: np.ndarray) -> bytes:
-    buffer = io.BytesIO()
-    np.save(buffer, array, allow_pickle=False)
-    return buffer.getvalue()
+def _read(path: Path, start: int, end: int) -> bytes:
+    with path.open("rb") as file:
+        return os.pread(file.fileno(), end - start, start)
 
 
-def _checksum(members: dict[str, bytes]) -> int:
-    checksum = 0
-    for name in sorted(members):
-        checksum = zlib.crc32(members[name], zlib.crc32(name.encode(), checksum))
-    return checksum
+def _keep(content: bytes, path: Path, start: int) -> None:
+    if shutil.disk_usage(path.parent).free > SPARE_DISK_BYTES:
+        path.touch()
+        with path.open("r+b") as file:
+            file.seek(start)
+            file.write(content)
 
 
 class Shards:
@@ -93,24 +88,32 @@ class Shards:
         self.splits = {name: np.array(numbers) for name, numbers in manifest["splits"].items()}
         self._index = manifest["records"]
         self.rows = np.array(self._index["rows"])
+        self.groups: list[str] = self._index["group"]
+        self._is_local = isinstance(self._files, LocalFileSystem)
 
     def read(self, number: int) -> Arrays:
-        shard, offset = self._index["shard"][number], self._index["offset"][number]
+        shard, first = self._index["shard"][number], self._index["offset"][number]
+        place, checksum = (
+            (first, first + self._index["bytes"][number]),
+            self._index["crc32"][number],
+        )
+        copy = None if self._is_local else self._copy_of(shard)
+        if copy and copy.exists() and (arrays := tar.read_record(_read(copy, *place), checksum)):
+            return arrays
         try:
-            content = self._fetch(shard, offset, offset + self._index["bytes"][number])
-            with tarfile.open(fileobj=io.BytesIO(content), mode="r:") as tar:
-                members = {
-                    member.name.partition(".")[2]: content[member.offset_data :][: member.size]
-                    for member in tar
-                }
-        except (FileNotFoundError, tarfile.TarError):
+            content = self._fetch(shard, *place)
+        except FileNotFoundError:
             raise self._damaged(shard) from None
-        if _checksum(members) != self._index["crc32"][number]:
+        if not (arrays := tar.read_record(content, checksum)):
             raise self._damaged(shard)
-        return {
-            name.removesuffix(".npy"): np.load(io.BytesIO(member), allow_pickle=False)
-            for name, member in members.items()
-        }
+        if copy:
+            _keep(content, copy, first)
+        return arrays
+
+    def _copy_of(self, shard: str) -> Path:
+        """A sparse file with the records that any process has fetched. It needs no lock, since all
+        write the same bytes, and a record that is absent or half written fails its checksum."""
+        return folder_in_home("downloads") / f"{digest([self.fingerprint, shard])}.tar"
 
     def records(self, split: str) -> Iterator[Arrays]:
         return (self.read(number) for number in self.splits.get(split, ()))

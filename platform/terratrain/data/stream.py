@@ -83,9 +83,10 @@ class Stream:
         # Cached records first: loading the others may push them out.
         groups.sort(key=lambda places: records[places[0]] not in self._cache)
         arrays: Arrays = {}
+        random = SampleRandom(keys)
         for places in groups:
             record = self._unpacked(int(records[places[0]]))
-            part = self._task.cut(record, samples[places], self._split, SampleRandom(keys[places]))
+            part = self._task.cut(record, samples[places], self._split, random.of(places))
             for name, array in part.items():
                 if name not in arrays:
                     arrays[name] = np.empty((len(records), *array.shape[1:]), array.dtype)

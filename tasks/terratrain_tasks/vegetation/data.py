@@ -14,7 +14,7 @@ from terratrain.data.region import crop
 from terratrain.data.source import open_source
 from terratrain.data.split import hexagon_level, hexagons
 from terratrain_tasks.vegetation import split
-from terratrain_tasks.vegetation.series import BEND_REACH, transform
+from terratrain_tasks.vegetation.series import BEND_REACH, take_logs
 from terratrain_tasks.vegetation.settings import VegetationData
 from terratrain_tasks.vegetation.source import Source, choose_variables
 
@@ -105,7 +105,8 @@ class Recipe:
 
     def _sums(self, block: np.ndarray) -> Arrays:
         """By variable. The change over a year gives the size of anomalies without a climatology."""
-        values, year = transform(block[:, : self.first_scored], self.logged), self.source.year
+        values, year = block[:, : self.first_scored].copy(), self.source.year
+        take_logs(values, self.logged)
         values = np.ascontiguousarray(values.transpose(2, 0, 1), dtype=np.float64)
         changes = values[..., year:] - values[..., :-year]
         sums = {

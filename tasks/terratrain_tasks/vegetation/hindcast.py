@@ -10,10 +10,11 @@ import torch
 from torch import Tensor
 
 from terratrain.task import Arrays
+from terratrain_tasks.vegetation import series
 from terratrain_tasks.vegetation.model import Forecaster
 from terratrain_tasks.vegetation.series import known_lead
 
-_BY_CELL = ("values", "outlook", "area", "position", "held_out")
+_BY_CELL = ("values", "area", "position", "held_out")
 _VALUES_A_CHUNK, _STATES_A_CHUNK = 2**21, 2**23
 
 
@@ -27,8 +28,8 @@ class Hindcast:
     offsets: np.ndarray  # [..., level]: from the mean to each quantile
 
 
-def chunks(records: Iterable[Arrays], shares: Mapping[bool, float]) -> Iterator[Arrays]:
-    """Records joined into as many cells as suit memory.
+def chunks(records: Iterable[Arrays], shares: Mapping[bool, float], year: int) -> Iterator[Arrays]:
+    """Records joined into as many cells as suit memory, with their outlook.
 
     Of those from a run's split it keeps evenly spread `shares`, by whether they are held out.
     """
@@ -41,15 +42,16 @@ def chunks(records: Iterable[Arrays], shares: Mapping[bool, float]) -> Iterator[
         seen[side] += len(kept)
         parts.append({name: record[name][kept] for name in _BY_CELL})
         if sum(part["values"].size for part in parts) > _VALUES_A_CHUNK:
-            yield _joined(parts, record)
+            yield _joined(parts, record, year)
             parts = []
     if any(len(part["values"]) for part in parts):
-        yield _joined(parts, record)
+        yield _joined(parts, record, year)
 
 
-def _joined(parts: list[Arrays], record: Arrays) -> Arrays:
-    joined = {name: np.concatenate([part[name] for part in parts]) for name in _BY_CELL}
-    return joined | {"first_scored": record["first_scored"]}
+def _joined(parts: list[Arrays], record: Arrays, year: int) -> Arrays:
+    cells = record | {name: np.concatenate([part[name] for part in parts]) for name in _BY_CELL}
+    steps = cells["values"].shape[1]
+    return cells | {"outlook": series.outlook(cells["values"], record["seasons"], year)[:, :steps]}
 
 
 def new_places(cells: Arrays) -> Arrays | None:
@@ -57,9 +59,9 @@ def new_places(cells: Arrays) -> Arrays | None:
     if not cells["held_out"].any():
         return None
     end, steps = int(cells["first_scored"]), cells["values"].shape[1]
-    places = {name: cells[name][cells["held_out"]] for name in _BY_CELL}
+    places = {name: cells[name][cells["held_out"]] for name in (*_BY_CELL, "outlook")}
     earlier = {name: np.ascontiguousarray(places[name][:, :end]) for name in ("values", "outlook")}
-    return places | earlier | {"first_scored": np.array(max(2 * end - steps, end // 2))}
+    return cells | places | earlier | {"first_scored": np.array(max(2 * end - steps, end // 2))}
 
 
 @torch.no_grad()

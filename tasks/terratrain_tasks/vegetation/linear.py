@@ -1,13 +1,12 @@
 """Regressions of the target's later anomaly on its recent ones, pooled over cells."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.signal import lfilter
 
 from terratrain.data.random import hashed
+from terratrain_tasks.vegetation.loops import fill_history
 from terratrain_tasks.vegetation.series import BENDS, DOUBTS, NORMALS, known_lead
 
 LAGS = 12
@@ -20,27 +19,22 @@ _SOUND_DOUBT = 1 / 4  # anomalies from a normal of under three years are mostly 
 
 
 class Linear:
-    def __init__(self, values: np.ndarray, outlook: np.ndarray, year: int) -> None:
-        self.year, self.value, self.bends = year, values[..., 0], outlook[..., BENDS]
-        self.doubt = outlook[..., DOUBTS][..., 0]
-        self.normal = np.where(self.doubt < 1, outlook[..., NORMALS][..., 0], np.nan)
-        seen = np.where(np.isnan(self.value), 0, np.arange(self.value.shape[1]))
-        self.last = np.take_along_axis(self.value, np.maximum.accumulate(seen, axis=1), axis=1)
-        # The mean so far stands in for a season without a normal.
-        count = np.isfinite(self.value).cumsum(axis=1, dtype=np.float32)
-        self.level = np.nancumsum(self.value, axis=1) / np.where(count, count, np.nan)
-        self.anomaly = self.value - np.where(self.doubt < 1, self.normal, self.level)
-        padded = np.pad(np.nan_to_num(self.anomaly), [(0, 0), (LAGS - 1, 0)])
-        self.lags = sliding_window_view(padded, LAGS, axis=1)
+    """Its arrays are [cell, step].
 
-    @cached_property
-    def unrest(self) -> np.ndarray:
-        """[cell, step]: the size of the last year's anomalies, over that of all so far."""
-        seen, sizes = ~np.isnan(self.anomaly), np.abs(np.nan_to_num(self.anomaly))
-        memory = 1 - 1 / max(self.year, _LEAST_MEMORY)
-        total, count = lfilter([1], [1, -memory], np.stack([sizes, seen]))
-        usual = sizes.cumsum(axis=1) / seen.cumsum(axis=1).clip(min=1) + 1e-6
-        return ((total + usual) / (count + 1) / usual).clip(1 / 3, 3).astype(np.float32)
+    `last` is the latest value, and `level` the mean so far, which stands in for a season without
+    a normal. `unrest` is the size of the last year's anomalies, over that of all so far.
+    """
+
+    def __init__(self, values: np.ndarray, outlook: np.ndarray, year: int) -> None:
+        self.year, self.bends = year, outlook[..., BENDS]
+        self.value, self.doubt = np.ascontiguousarray(values[..., 0]), outlook[..., DOUBTS][..., 0]
+        self.normal = np.where(self.doubt < 1, outlook[..., NORMALS][..., 0], np.nan)
+        history = np.empty((4, *self.value.shape), np.float32)
+        fill_history(self.value, self.normal, 1 - 1 / max(year, _LEAST_MEMORY), *history)
+        self.last, self.level, self.anomaly, self.unrest = history
+        padded = np.zeros((len(values), LAGS - 1 + values.shape[1]), np.float32)
+        np.copyto(padded[:, LAGS - 1 :], self.anomaly, where=~np.isnan(self.anomaly))
+        self.lags = sliding_window_view(padded, LAGS, axis=1)
 
     def _known(self, origins: np.ndarray, leads: int | np.ndarray) -> np.ndarray:
         return (origins + known_lead(leads, self.year)).clip(min=0)

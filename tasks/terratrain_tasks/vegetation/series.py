@@ -1,21 +1,26 @@
 """A cell's series as the model reads it: each value beside what was normal before it."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
+from terratrain.data.records import Arrays
 from terratrain.errors import UserError
+from terratrain_tasks.vegetation.loops import fill_outlook
 
 # The channels of an outlook: what is known of a step long before it comes.
 SEASON, BENDS, NORMALS, DOUBTS = slice(0, 2), slice(2, 4), slice(4, None, 2), slice(5, None, 2)
 BEND_REACH = 2  # steps to either side
 
 
-def transform(values: np.ndarray, logged: list[bool]) -> np.ndarray:
-    values = values.copy() if any(logged) else values
+def take_logs(values: np.ndarray, logged: list[bool]) -> None:
+    """In place."""
     for variable in np.flatnonzero(logged):
-        values[..., variable] = np.log1p(np.maximum(values[..., variable], 0))
-    return values
+        # log1p, which numpy computes ten times more slowly: a log, and what its sum rounded off.
+        small = np.maximum(values[..., variable].copy(), 0)
+        total = 1 + small
+        values[..., variable] = np.log(total) + (small - (total - 1)) / total
 
 
 class Scales:
@@ -41,12 +46,17 @@ class Scales:
         # In units of the spread, and never so small that the season itself would swamp the loss.
         self.anomaly = np.where(anomaly > 0, (anomaly / self.spread).clip(min=0.05), 1)
         self.floor = np.where(sums["negatives"] == 0, 0, -np.inf)
+        self._repeated = np.empty((2, 0, 0))
 
     def standardize(self, values: np.ndarray) -> np.ndarray:
-        # Repeated along time, since numpy broadcasts slowly over so short a last axis.
-        steps = (values.shape[1], 1)
-        mean, spread = (np.tile(v.astype(np.float32), steps) for v in (self.mean, self.spread))
-        return (transform(values, self.logged) - mean) / spread
+        standardized = np.array(values, np.float32, order="C")
+        take_logs(standardized, self.logged)
+        if len(self._repeated[0]) != values.shape[1]:
+            # Along time, since numpy broadcasts slowly over so short a last axis.
+            both = np.stack([self.mean, self.spread]).astype(np.float32)
+            self._repeated = np.repeat(both[:, None], values.shape[1], axis=1)
+        mean, spread = self._repeated
+        return np.divide(np.subtract(standardized, mean, standardized), spread, standardized)
 
     def restore(self, standardized: np.ndarray, variable: int = 0) -> np.ndarray:
         """A forecast in the variable's own units."""
@@ -55,66 +65,50 @@ class Scales:
         return np.expm1(values) if self.logged[variable] else values
 
 
-def normals(values: np.ndarray, seasons: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For values[cell, step, variable], the normals and their doubts, in the same shape.
+def calendar(seasons: np.ndarray) -> Arrays:
+    """`runs` of steps whose slots in the year follow on, as rows of start, stop and first slot,
+    and each step's `season` as a sine and a cosine."""
+    return _calendar(seasons.astype(np.float32).tobytes())
 
-    The normal is the mean of the same season in earlier years, so it holds nothing from the
-    future. Its doubt is 1 / (1 + years), and so 1 where there is no normal yet.
-    """
-    year, slot = seasons[:, :2].astype(int).T
-    slots, slot = np.unique(slot, return_inverse=True)
-    per_year = len(slots)
-    # On a full calendar, with the years first, each running sum is one contiguous addition.
-    calendar = np.full(
-        (len(values), (year[-1] + 1) * per_year, values.shape[2]), np.nan, np.float32
-    )
-    places = year * per_year + slot
-    if places[-1] - places[0] == len(places) - 1:
-        places = slice(places[0], places[-1] + 1)
-    calendar[:, places] = values
-    by_year = np.ascontiguousarray(calendar.reshape(len(values), year[-1] + 1, -1).swapaxes(0, 1))
-    missing = np.isnan(by_year)
-    by_year[missing] = 0
-    total, count = np.zeros((2, *by_year.shape), np.float32)
-    for this in range(1, len(by_year)):
-        np.add(total[this - 1], by_year[this - 1], out=total[this])
-        np.add(count[this - 1], ~missing[this - 1], out=count[this])
-    parts = (total / np.maximum(count, 1), 1 / (1 + count))
-    normal, doubt = (part.swapaxes(0, 1).reshape(calendar.shape)[:, places] for part in parts)
-    return normal, doubt
+
+@lru_cache(maxsize=4)
+def _calendar(seasons: bytes) -> Arrays:
+    _, slots, gone = np.frombuffer(seasons, np.float32).reshape(-1, 3).T
+    starts = np.flatnonzero(np.diff(slots, prepend=np.inf) != 1)
+    runs = np.column_stack([starts, [*starts[1:], len(slots)], slots[starts]]).astype(np.int64)
+    angle = 2 * np.pi * gone
+    return {"runs": runs, "season": np.column_stack([np.sin(angle), np.cos(angle)])}
 
 
 def outlook(values: np.ndarray, seasons: np.ndarray, year: int) -> np.ndarray:
     """[cell, step, channel]: the season, the bends, and each variable's normal and doubt.
 
+    The normal is the mean of the same season in earlier years, so it holds nothing from the
+    future. Its doubt is 1 / (1 + years), and so 1 where there is no normal yet.
     A bend is how far the target's normals on either side lie above this one. A few years make a
     noisy normal, and the bends let the model smooth it as much as the data asks.
     `seasons` must run BEND_REACH steps past the last step whose bends are wanted.
     """
-    unknown = [(0, 0), (0, len(seasons) - values.shape[1]), (0, 0)]
-    values = np.pad(values, unknown, constant_values=np.nan)
-    normal, doubt = normals(values, seasons)
-    channels = np.zeros((*values.shape[:2], 4 + 2 * values.shape[2]), np.float32)
-    angle = 2 * np.pi * seasons[:, 2]
-    channels[..., SEASON] = np.stack([np.sin(angle), np.cos(angle)], axis=1)
-    channels[..., NORMALS], channels[..., DOUBTS] = normal, doubt
-    target = np.where(doubt[..., 0] < 1, normal[..., 0], np.nan)
-    for gap in range(1, _reach(year) + 1):
-        bend = (target[:, : -2 * gap] + target[:, 2 * gap :]) / 2 - target[:, gap:-gap]
-        bend[np.isnan(bend)] = 0
-        channels[:, gap:-gap, BENDS.start + gap - 1] = bend
+    channels = np.empty((len(values), len(seasons), channel_count(values.shape[2])), np.float32)
+    runs, season = calendar(seasons).values()
+    for own, rows in zip(np.ascontiguousarray(values, np.float32), channels, strict=True):
+        fill_outlook(own, runs, season, reach(year), 0, rows)
     return channels
 
 
-def _reach(year: int) -> int:
+def channel_count(variables: int) -> int:
+    return BENDS.stop + 2 * variables
+
+
+def reach(year: int) -> int:
     return BEND_REACH if year >= 12 else 0
 
 
 def known_lead(lead: Any, year: int) -> Any:
     """The lead in the same season whose outlook is known at the origin: under a year ahead."""
-    return (lead - 1 + _reach(year)) % year + 1 - _reach(year)
+    return (lead - 1 + reach(year)) % year + 1 - reach(year)
 
 
 def steps_needed(year: int, horizon: int) -> int:
     """How many steps after an origin the outlook must cover for leads up to `horizon`."""
-    return min(horizon + _reach(year), year)
+    return min(horizon + reach(year), year)

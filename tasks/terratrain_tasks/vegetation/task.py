@@ -110,12 +110,11 @@ class Vegetation(Task):
         return rows * -(-(self.facts["steps"] - self.facts["train_steps"]) // self.windows.stride)
 
     def unpack(self, record: Arrays) -> Arrays:
-        values, steps = self.scales.standardize(record["values"]), record["values"].shape[1]
-        return record | {
-            "values": values,
-            "outlook": series.outlook(values, record["seasons"], self.year)[:, :steps].copy(),
-            "held_out": np.full(len(values), str(record.get("group")) in self.held_out),
-        }
+        values = self.scales.standardize(record["values"])
+        held_out = np.full(len(values), str(record.get("group")) in self.held_out)
+        return (
+            record | series.calendar(record["seasons"]) | {"values": values, "held_out": held_out}
+        )
 
     def tokens_a_sample(self) -> int:
         return self.context
@@ -185,7 +184,8 @@ class Vegetation(Task):
         """A run scores a few hundred cells on each side of the split, and `evaluate` all."""
         rows = self.facts["rows"]
         counts = {True: rows["validation"], False: rows.get("evaluation", rows["validation"])}
-        return chunks(records, {side: _SCORED_CELLS / count for side, count in counts.items()})
+        shares = {side: _SCORED_CELLS / count for side, count in counts.items()}
+        return chunks(records, shares, self.year)
 
     def evaluate(self, records: Iterable[Arrays]) -> Report:
         from terratrain_tasks.vegetation import maps, plots

@@ -5,13 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from terratrain.task import Arrays, SampleRandom
-from terratrain_tasks.vegetation.series import known_lead
-
-
-def at(array: np.ndarray, cells: np.ndarray, steps: np.ndarray) -> np.ndarray:
-    """array[cells, steps], several times faster. Steps past an end give the one at that end."""
-    length = array.shape[1]
-    return array.reshape(-1, array.shape[2]).take(cells * length + steps.clip(0, length - 1), 0)
+from terratrain_tasks.vegetation.loops import fill_windows
+from terratrain_tasks.vegetation.series import channel_count, known_lead, reach
 
 
 @dataclass
@@ -21,6 +16,9 @@ class Windows:
     longest_lead: int
     shares: np.ndarray  # of the loss, by variable
 
+    def __post_init__(self) -> None:
+        self._known_leads = known_lead(np.arange(self.longest_lead + 2), self.year)
+
     @property
     def stride(self) -> int:
         """Between scoring windows, so that each scored step has half a context of history."""
@@ -28,39 +26,41 @@ class Windows:
 
     def training(self, record: Arrays, samples: np.ndarray, random: SampleRandom) -> Arrays:
         """A window starts anywhere, and forecasts the next step and one later one."""
-        end = int(record["first_scored"])
-        origins = random.integers(end - self.context, 1) + np.arange(self.context)
-        far = 2 * ((self.longest_lead + 1) / 2) ** random.uniform() ** 1.5
-        leads = np.stack([np.ones(len(samples)), far], axis=1).astype(np.int64)
-        scored = origins[:, None] + leads[..., None] < end
-        return self._cut(record, samples % len(record["values"]), origins, leads, scored)
+        end, (place, distance) = int(record["first_scored"]), random.uniform(2).T
+        firsts = (place * (end - self.context)).astype(np.int64)
+        leads = np.empty((len(samples), 2), np.int64)
+        leads[:, 0], leads[:, 1] = 1, 2 * ((self.longest_lead + 1) / 2) ** distance**1.5
+        return self._cut(record, samples % len(record["values"]), firsts, leads, firsts, end)
 
     def validation(self, record: Arrays, samples: np.ndarray) -> Arrays:
         """Together these forecast each held-out step once, from the step before."""
         cells, steps, _ = record["values"].shape
         from_the_end, cell = np.divmod(samples, cells)
-        last = steps - 2 - from_the_end[:, None] * self.stride
-        origins = last + np.arange(1 - self.context, 1)
-        scored = (origins + 1 >= record["first_scored"]) & (origins > last - self.stride)
-        return self._cut(record, cell, origins, np.ones((len(cell), 1), np.int64), scored[:, None])
+        stops = steps - from_the_end * self.stride
+        scored_from = np.maximum(stops - self.stride, record["first_scored"])
+        leads = np.ones((len(cell), 1), np.int64)
+        return self._cut(record, cell, stops - 1 - self.context, leads, scored_from, steps)
 
     def _cut(
         self,
         record: Arrays,
         cells: np.ndarray,
-        origins: np.ndarray,
+        firsts: np.ndarray,
         leads: np.ndarray,
-        scored: np.ndarray,
+        scored_from: np.ndarray,
+        scored_end: int,
     ) -> Arrays:
-        values, outlook, cell = record["values"], record["outlook"], cells[:, None]
-        truth = at(values, cell[:, None], origins[:, None] + leads[..., None])
-        truth[~scored] = np.nan
-        known = origins[:, None] + known_lead(leads, self.year)[..., None]
-        return {
-            "values": at(values, cell, origins),
-            "outlook": at(outlook, cell, origins),
-            "leads": leads,
-            "ahead": at(outlook, cell[:, None], known),
-            "truth": truth,
-            "weight": record["area"][cells] * (~np.isnan(truth[:, 0]) @ self.shares).sum(axis=1),
+        """Only these windows' outlooks are computed: whole ones would crowd the stream's cache."""
+        series, variables = np.ascontiguousarray(record["values"]), len(self.shares)
+        now, later = (len(cells), self.context), (*leads.shape, self.context)
+        arrays = {
+            "values": np.empty((*now, variables), np.float32),
+            "outlook": np.empty((*now, channel_count(variables)), np.float32),
+            "ahead": np.empty((*later, channel_count(variables)), np.float32),
+            "truth": np.empty((*later, variables), np.float32),
+            "weight": record["area"][cells],
         }
+        calendar = record["runs"], record["season"], reach(self.year), self._known_leads
+        wanted = cells, firsts, leads, scored_from, scored_end
+        fill_windows(series, *calendar, self.shares, *wanted, *arrays.values())
+        return arrays | {"leads": leads}
