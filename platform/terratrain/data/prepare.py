@@ -1,7 +1,6 @@
 """Run a task's plan into a cached folder of shards."""
 
 import dataclasses
-import inspect
 import math
 import os
 import threading
@@ -16,7 +15,8 @@ from joblib import Parallel, delayed, parallel_config
 
 from terratrain.config.settings import Settings
 from terratrain.console import progress_bar
-from terratrain.data.records import Plan, Record
+from terratrain.data.code import code_of
+from terratrain.data.records import Facts, Plan, Record
 from terratrain.data.shards import FORMAT, MANIFEST, Shards, write_shards
 from terratrain.data.source import source_signature
 from terratrain.data.split import hold_out
@@ -26,7 +26,7 @@ from terratrain.files import digest, locked, read_json, remove, remove_drafts, w
 from terratrain.plugins import installed, task_class
 
 _PIECES_WORTH_PROCESSES = 8  # a process takes seconds to start
-COLUMNS = ("key", "shard", "offset", "bytes", "crc32", "rows", "group")
+_COLUMNS = ("key", "shard", "offset", "bytes", "crc32", "rows", "group")
 
 
 def prepare(settings: Settings) -> Shards:
@@ -41,7 +41,7 @@ def prepare(settings: Settings) -> Shards:
     key = [
         FORMAT,
         package and package.version,
-        _code_of(plan),
+        code_of(getattr(piece, "func", piece).__module__ for piece in plan.pieces),
         dataclasses.asdict(data),
         plan.facts,
         data.source and source_signature(data.source),
@@ -54,17 +54,11 @@ def prepare(settings: Settings) -> Shards:
                 _write_pieces(plan, folder, settings.cluster.cpus or core_count())
                 or not (folder / MANIFEST).exists()
             ):
-                write_json(folder / MANIFEST, _manifest(settings, plan, folder))
+                _split_and_list(settings, plan, folder)
         except UserError:
             remove(folder)
             raise
     return Shards(folder)
-
-
-def _code_of(plan: Plan) -> list[str]:
-    """So that whoever edits a task's data code does not go on training on its old shards."""
-    modules = {inspect.getmodule(getattr(piece, "func", piece)) for piece in plan.pieces}
-    return sorted(inspect.getsource(module) for module in modules if module)
 
 
 def is_complete(folder: Path) -> bool:
@@ -121,9 +115,12 @@ def _end_with(parent: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _manifest(settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
-    receipts = (read_json(receipt(folder, number)) for number in range(len(plan.pieces)))
-    entries = [entry for one in receipts for entry in one["records"]]
+def written_entries(folder: Path, pieces: int) -> list[dict[str, Any]]:
+    return [entry for n in range(pieces) for entry in read_json(receipt(folder, n))["records"]]
+
+
+def _split_and_list(settings: Settings, plan: Plan, folder: Path) -> None:
+    entries = written_entries(folder, len(plan.pieces))
     rows: Counter[str] = Counter()
     for entry in entries:
         rows[entry["group"]] += entry["rows"]
@@ -138,20 +135,26 @@ def _manifest(settings: Settings, plan: Plan, folder: Path) -> dict[str, Any]:
     for split in splits.keys() - {"train"} if plan.validation_rows else ():
         held_out = sum(entries[number]["rows"] for number in splits[split])
         splits[split] = splits[split][:: math.ceil(held_out / (plan.validation_rows or 1))]
-    facts = (plan.facts | about_split) | {
-        "rows": {split: sum(entries[n]["rows"] for n in ns) for split, ns in splits.items()},
-        "sums": {split: _total([entries[n]["sums"] for n in ns]) for split, ns in splits.items()},
-    }
-    records = {column: [entry[column] for entry in entries] for column in COLUMNS}
-    return {
-        "format": FORMAT,
-        "task": settings.task,
-        # Of the content, so that a copied or touched source still counts as the same data.
-        "fingerprint": digest([facts, splits, records["crc32"]]),
-        "facts": facts,
-        "splits": splits,
-        "records": records,
-    }
+    facts = plan.facts | about_split
+    facts["rows"] = {split: sum(entries[n]["rows"] for n in ns) for split, ns in splits.items()}
+    # Of the content alone, so that a copied source or a newer terratrain can resume a run. The
+    # sums follow from it, and their rounding differs between processors.
+    fingerprint = digest([facts, splits, [entry["crc32"] for entry in entries]])
+    facts["sums"] = {name: _total([entries[n]["sums"] for n in ns]) for name, ns in splits.items()}
+    write_manifest(folder, settings.task, fingerprint, facts, splits, entries)
+
+
+def write_manifest(
+    folder: Path,
+    task: str,
+    fingerprint: str,
+    facts: Facts,
+    splits: dict[str, list[int]],
+    entries: list[dict[str, Any]],
+) -> None:
+    about = {"format": FORMAT, "task": task, "fingerprint": fingerprint, "facts": facts}
+    records = {column: [entry[column] for entry in entries] for column in _COLUMNS}
+    write_json(folder / MANIFEST, about | {"splits": splits, "records": records})
 
 
 def _total(sums: list[dict[str, Any]]) -> dict[str, Any]:

@@ -92,11 +92,9 @@ class Shards:
         self._is_local = isinstance(self._files, LocalFileSystem)
 
     def read(self, number: int) -> Arrays:
-        shard, first = self._index["shard"][number], self._index["offset"][number]
-        place, checksum = (
-            (first, first + self._index["bytes"][number]),
-            self._index["crc32"][number],
-        )
+        index = self._index
+        shard, first = index["shard"][number], index["offset"][number]
+        place, checksum = (first, first + index["bytes"][number]), index["crc32"][number]
         copy = None if self._is_local else self._copy_of(shard)
         if copy and copy.exists() and (arrays := tar.read_record(_read(copy, *place), checksum)):
             return arrays

@@ -13,11 +13,12 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from terratrain.data.prepare import COLUMNS, is_written, receipt, write_piece
+from terratrain.data.code import code_of
+from terratrain.data.prepare import is_written, write_manifest, write_piece, written_entries
 from terratrain.data.records import Record
-from terratrain.data.shards import FORMAT, MANIFEST, Shards
+from terratrain.data.shards import Shards
 from terratrain.environment import folder_in_home
-from terratrain.files import digest, locked, read_json, write_json
+from terratrain.files import digest, locked
 from terratrain.task import Derive, Task
 from terratrain.training.checkpoints import weights_digest
 
@@ -46,23 +47,14 @@ def derived(task: Task, derive: Derive | None, shards: Shards) -> Shards:
                     write_piece(partial(records, piece), folder, n)
     task.train(was_training)
 
-    entries = [e for n in range(len(pieces)) for e in read_json(receipt(folder, n))["records"]]
-    manifest = {
-        "format": FORMAT,
-        "task": shards.task,
-        "fingerprint": key,
-        "facts": shards.facts,
-        "splits": {name: numbers.searchsorted(ns).tolist() for name, ns in shards.splits.items()},
-        "records": {column: [entry[column] for entry in entries] for column in COLUMNS},
-    }
-    write_json(folder / MANIFEST, manifest)
+    splits = {name: numbers.searchsorted(ns).tolist() for name, ns in shards.splits.items()}
+    entries = written_entries(folder, len(pieces))
+    write_manifest(folder, shards.task, key, shards.facts, splits, entries)
     return Shards(folder)
 
 
 def _code(task: Task, derive: Derive) -> list[str]:
     """So that whoever edits a task or its networks does not go on training on old features."""
     layers = derive.network.modules() if derive.network else ()
-    files = {Path(inspect.getfile(type(part))) for part in (task, *layers)}
-    if "." in type(task).__module__:  # in a package, whose other modules it may call
-        files |= set(Path(inspect.getfile(type(task))).parent.glob("*.py"))
-    return sorted(file.read_text(encoding="utf-8") for file in files)
+    files = {Path(inspect.getfile(type(layer))) for layer in layers}
+    return code_of([type(task).__module__]) + sorted(f.read_text(encoding="utf-8") for f in files)

@@ -28,12 +28,14 @@ class Block(nn.Module):
         self.qkv, self.mix = nn.Linear(width, 3 * width), nn.Linear(width, width)
         self.expand, self.contract = nn.Linear(width, 4 * width), nn.Linear(4 * width, width)
 
-    def forward(self, x: Tensor, memory: Memory | None = None) -> Tensor:
+    def forward(self, x: Tensor, memory: Memory | None = None, last: bool = False) -> Tensor:
         qkv = self.qkv(self.attention_norm(x)).unflatten(-1, (3, self.heads, -1))
         query, key, value = (part.transpose(1, 2) for part in qkv.unbind(2))
         if memory is not None:
             key, value = memory.extend(qkv[:, :, 1:].permute(2, 0, 3, 1, 4))
-        # With a memory, a single new position attends to all of it.
+        if last:
+            x, query = x[:, -1:], query[:, :, -1:]
+        # A single position is the newest, and attends to all.
         attended = scaled_dot_product_attention(query, key, value, is_causal=x.shape[1] > 1)
         x = x + self.mix(attended.transpose(1, 2).flatten(2))
         return x + self.contract(gelu(self.expand(self.mlp_norm(x))))
@@ -58,9 +60,10 @@ class GPT(nn.Module):
         """Pass it with the history first, and then with one new position at a time."""
         return [Memory(capacity) for _ in self.blocks]
 
-    def forward(self, x: Tensor, memory: list[Memory] | None = None) -> Tensor:
+    def forward(self, x: Tensor, memory: list[Memory] | None = None, last: bool = False) -> Tensor:
+        """With `last`, the output at the last position only."""
         first = memory[0].length if memory else 0
         x = x + self.positions[first : first + x.shape[1]]
         for index, block in enumerate(self.blocks):
-            x = block(x, memory[index] if memory else None)
+            x = block(x, memory[index] if memory else None, last and block is self.blocks[-1])
         return self.norm(x)

@@ -14,11 +14,13 @@ from terratrain.data.region import crop
 from terratrain.data.source import open_source
 from terratrain.data.split import hexagon_level, hexagons
 from terratrain_tasks.vegetation import split
+from terratrain_tasks.vegetation.loops import fill_sums
 from terratrain_tasks.vegetation.series import BEND_REACH, take_logs
 from terratrain_tasks.vegetation.settings import VegetationData
 from terratrain_tasks.vegetation.source import Source, choose_variables
 
 _RECORD_BYTES, _RECORD_CELLS = 2**18, 64
+_SUMS = ["negatives", "value_count", "value_sum", "value_squares", "change_count", "change_squares"]
 _PRECIPITATION = re.compile(r"precip|rainfall|^(pr|prcp|ppt|tp|rain)\b", re.IGNORECASE)
 
 
@@ -105,19 +107,9 @@ class Recipe:
 
     def _sums(self, block: np.ndarray) -> Arrays:
         """By variable. The change over a year gives the size of anomalies without a climatology."""
-        values, year = block[:, : self.first_scored].copy(), self.source.year
-        take_logs(values, self.logged)
-        values = np.ascontiguousarray(values.transpose(2, 0, 1), dtype=np.float64)
-        changes = values[..., year:] - values[..., :-year]
-        sums = {
-            "negatives": (values < 0).sum(axis=(1, 2)),
-            "held_out_count": np.isfinite(block[:, self.first_scored :, 0]).sum(),
-        }
-        for name, array in (("value", values), ("change", changes)):
-            flat = array.reshape(len(values), -1)
-            missing = np.isnan(flat)
-            flat[missing] = 0
-            sums[f"{name}_count"] = flat.shape[1] - missing.sum(axis=1)
-            sums[f"{name}_sum"] = flat.sum(axis=1)
-            sums[f"{name}_squares"] = np.einsum("ij,ij->i", flat, flat)
-        return sums
+        series = block[:, : self.first_scored].transpose(2, 0, 1).copy()
+        take_logs(series.transpose(1, 2, 0), self.logged)
+        sums = np.empty((len(series), len(_SUMS)))
+        fill_sums(series, self.source.year, sums)
+        held_out = np.count_nonzero(np.isfinite(block[:, self.first_scored :, 0]))
+        return dict(zip(_SUMS, sums.T, strict=True), held_out_count=np.array(held_out))

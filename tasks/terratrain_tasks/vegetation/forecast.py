@@ -104,7 +104,7 @@ class Forecast:
         ahead = outlook[:, length - 1 + known_lead(leads, self.year)]
         history = self._tensor(values[:, recent]), self._tensor(outlook[:, recent])
         mean, offsets = self.forecaster.decode(
-            self.forecaster(*history)[:, -1:],
+            self.forecaster(*history, last=True),
             self._tensor(ahead[:, :, None]),
             self._tensor(leads[None]),
         )
@@ -151,10 +151,10 @@ class Forecast:
         values[:, context:, 0] = torch.nan
         for first in range(context, values.shape[1], stretch):
             start = first - (context - stretch + 1)
-            memory = network.new_memory(context) if isinstance(network, GPT) else None
+            memory = network.new_memory(context) if type(network) is GPT else None
             for step in range(first, min(first + stretch, values.shape[1])):
                 window = slice(step - 1 if memory and step > first else start, step)
-                origin = self.forecaster(values[:, window], outlook[:, window], memory)[:, -1:]
+                origin = self.forecaster(values[:, window], outlook[:, window], memory, last=True)
                 mean = self.forecaster.decode(origin, outlook[:, None, step, None], one)[0][:, 0, 0]
                 values[:, step] = torch.where(values[:, step].isnan(), mean, values[:, step])
         return values[:, context:]

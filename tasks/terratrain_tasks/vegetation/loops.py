@@ -152,3 +152,26 @@ def fill_history(
             last[cell, step], level[cell, step] = latest, mean
             ratio = (recent_sizes + usual) / ((recent_count + 1) * usual)
             unrest[cell, step] = min(max(ratio, 1 / 3), 3.0)
+
+
+@njit(cache=True, fastmath={"reassoc"})
+def fill_sums(series: np.ndarray, year: int, sums: np.ndarray) -> None:
+    """sums[variable] of series[variable, cell, step]: the negatives, the count, sum and squares of
+    the values, and the count and squares of their changes over a year."""
+    for variable in range(series.shape[0]):
+        negatives = count = total = squares = changes = change_squares = 0.0
+        for cell in range(series.shape[1]):
+            own = series[variable, cell]
+            for step in range(len(own)):
+                is_seen = own[step] == own[step]
+                value = np.float64(own[step]) if is_seen else 0.0
+                negatives, count = negatives + (value < 0), count + is_seen
+                total, squares = total + value, squares + value * value
+            later = own[year:]
+            for step in range(len(later)):
+                change = np.float64(later[step]) - own[step]
+                changes += change == change
+                change_squares += change * change if change == change else 0.0
+        found = negatives, count, total, squares, changes, change_squares
+        for column in range(len(found)):
+            sums[variable, column] = found[column]

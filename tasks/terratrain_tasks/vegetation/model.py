@@ -68,8 +68,10 @@ class Forecaster(nn.Module):
     def _of_drivers(self, way: str) -> list[Tensor]:
         return [getattr(driver, way) for driver in self.drivers.values()]
 
-    def forward(self, values: Tensor, outlook: Tensor, memory: list | None = None) -> Tensor:
-        """What each step knows as an origin: its normals, its values and the network's state."""
+    def forward(
+        self, values: Tensor, outlook: Tensor, memory: list | None = None, last: bool = False
+    ) -> Tensor:
+        """What each step, or the `last`, knows as an origin: normals, values and a state."""
         observed = ~values.isnan()
         value = torch.where(observed, values, outlook[..., NORMALS])
         normal = torch.where(outlook[..., DOUBTS] < 1, outlook[..., NORMALS], value)
@@ -80,8 +82,8 @@ class Forecaster(nn.Module):
         features = torch.cat([outlook[..., SEASON], bends, each.flatten(-2)], dim=-1)
         weight = torch.cat([self.read.weight, *self._of_drivers("read")], dim=1)
         x = linear(features, weight * self.gain, self.read.bias * self.gain)
-        state = self.network(x, memory) if memory else self.network(x)
-        return torch.cat([normal, value, state], dim=-1)
+        state = self.network(x, memory, last) if type(self.network) is GPT else self.network(x)
+        return torch.cat([part[:, -1:] if last else part for part in (normal, value, state)], -1)
 
     def decode(self, origins: Tensor, ahead: Tensor, leads: Tensor) -> tuple[Tensor, Tensor]:
         """Each variable's mean, and how far the target's quantiles lie from its mean.
