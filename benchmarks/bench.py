@@ -16,6 +16,7 @@ from rich.table import Table
 
 from common import temporary_home
 from harness import play
+from terratrain.environment import confine_caches
 
 ROWS = sorted(path.stem for path in Path(__file__).with_name("rows").glob("[!_]*.py"))
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
@@ -91,4 +92,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with temporary_home():
+        confine_caches()  # for all rows, so that only a first run compiles anything
+        main()

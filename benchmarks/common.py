@@ -9,7 +9,6 @@ from terratrain.plugins import task_class
 
 @contextmanager
 def temporary_home():
-    """Libraries' caches stay in the first home that was used, while it lasts."""
     with TemporaryDirectory() as folder, patch.dict(os.environ):
         os.environ["TERRATRAIN_HOME"] = str(Path(folder, "home"))
         os.environ.pop("MLFLOW_TRACKING_URI", None)

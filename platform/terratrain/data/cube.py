@@ -159,8 +159,11 @@ class Cube:
         for steps, positions in self._runs(tile):
             values = np.empty((len(cells), len(positions), len(self.variables)), np.float32)
             for index, name in enumerate(self.variables):
-                maps = self._maps_at(name, tile, positions)
-                values[..., index] = maps.reshape(len(maps), -1).T[cells]
+                maps = self._maps_at(name, tile, positions).reshape(len(positions), -1)
+                size = max(32, 2**16 // max(len(cells), 1))  # steps that turn within the cache
+                for first in range(0, len(maps), size):
+                    some = slice(first, first + size)
+                    values[:, some, index] = maps[some].take(cells, axis=1).T
             yield steps, values
 
     def _runs(
@@ -190,9 +193,12 @@ class Cube:
         return with_gaps(values, variable)
 
     def _assemble(self, count: int, slabs: Iterator[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
-        series = np.full((count, self.timeline.length, len(self.variables)), np.nan, np.float32)
+        series = np.empty((count, self.timeline.length, len(self.variables)), np.float32)
+        series[:, np.setdiff1d(np.arange(self.timeline.length), self.timeline.steps)] = np.nan
         for steps, values in slabs:
             in_order = (np.diff(steps) == 1).all()
+            if in_order and len(steps) == self.timeline.length and values.flags.writeable:
+                return values
             series[:, slice(steps[0], steps[-1] + 1) if in_order else steps] = values
         return series
 

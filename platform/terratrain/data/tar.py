@@ -17,6 +17,7 @@ from terratrain.data.records import Arrays
 
 _BLOCK = tarfile.BLOCKSIZE
 _NAME, _SIZE, _SUM = slice(0, 100), slice(124, 135), slice(148, 156)  # in a member's header
+_BLANK = tarfile.TarInfo().tobuf(tarfile.USTAR_FORMAT)
 END = bytes(2 * _BLOCK)
 
 
@@ -26,11 +27,10 @@ def write_record(file: IO[bytes], key: str, arrays: Arrays) -> int:
     for name, array in arrays.items():
         array = np.asarray(array, order="C")
         head, body = _npy_header(array.shape, array.dtype), array.reshape(-1).view(np.uint8).data
-        member = tarfile.TarInfo(f"{key}.{name}.npy")
-        member.size = len(head) + len(body)
-        file.write(member.tobuf(tarfile.USTAR_FORMAT, "utf-8") + head)
+        size = len(head) + len(body)
+        file.write(_tar_header(f"{key}.{name}.npy".encode(), size) + head)
         file.write(body)
-        file.write(bytes(-member.size % _BLOCK))
+        file.write(bytes(-size % _BLOCK))
         checksum = zlib.crc32(body, zlib.crc32(f"{name}.npy".encode() + head, checksum))
     return checksum
 
@@ -40,7 +40,7 @@ def read_record(content: bytes, checksum: int) -> Arrays | None:
     members, found, view, at = {}, 0, memoryview(content), 0
     while at < len(content):
         header, start = content[at : at + _BLOCK], at + _BLOCK
-        if header[_SUM] != b"%06o\0 " % (sum(header) - sum(header[_SUM]) + 8 * ord(" ")):
+        if header[_SUM] != _sum_of(header):
             return None
         name, size = header[_NAME].rstrip(b"\0").partition(b".")[2], int(header[_SIZE], 8)
         members[name] = view[start : start + size]
@@ -49,6 +49,19 @@ def read_record(content: bytes, checksum: int) -> Arrays | None:
     if found != checksum:
         return None
     return {name.decode().removesuffix(".npy"): _array(member) for name, member in members.items()}
+
+
+def _tar_header(name: bytes, size: int) -> bytes:
+    if len(name) > _NAME.stop or size >= 8**11:
+        raise ValueError(f"{name!r} must be under 8 GB, with a name of up to 100 bytes.")
+    header = bytearray(_BLANK)
+    header[: len(name)], header[_SIZE] = name, b"%011o" % size
+    header[_SUM] = _sum_of(header)
+    return bytes(header)
+
+
+def _sum_of(header: bytes | bytearray) -> bytes:
+    return b"%06o\0 " % (sum(header) - sum(header[_SUM]) + 8 * ord(" "))
 
 
 def _array(member: memoryview) -> np.ndarray:
