@@ -32,6 +32,7 @@ _API = {
     "import_run": "terratrain.review.bundle",
     "rerun": "terratrain.review.rerun",
     "load": "terratrain.api",
+    "tasks": "terratrain.config.reference",
     "inspect": "terratrain.data.describe",
     "check_task": "terratrain.testing",
 }

@@ -24,9 +24,11 @@ _BASELINES = {"best_blur": ":", "slide": "-.", "optical_flow": "--"}
 @dataclass
 class IntervalSettings(SweepSettings):
     metric: str = "rmse"
+    # days between frames
     intervals: Annotated[list[PositiveFloat], Field(min_length=2)] = field(
         default_factory=lambda: [3, 9, 18, 36, 60, 90]
     )
+    # each interval trains with each
     seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = field(
         default_factory=lambda: [0, 1, 2]
     )

@@ -18,11 +18,12 @@ from terratrain_sweeps.sweep import Sweep, SweepSettings
 
 @dataclass
 class SearchSettings(SweepSettings):
-    uniform: dict[str, Any] = field(default_factory=dict)  # KEY=[low,high]
-    log_uniform: dict[str, Any] = field(default_factory=dict)  # KEY=[low,high]
-    choice: dict[str, Any] = field(default_factory=dict)  # KEY=[values]
-    samples: PositiveInt = 20
-    sampler: Literal["optuna", "random"] = "optuna"
+    uniform: dict[str, Any] = field(default_factory=dict)  # KEY=[low,high]: a range to sample
+    # KEY=[low,high]: a range to sample by its logarithm
+    log_uniform: dict[str, Any] = field(default_factory=dict)
+    choice: dict[str, Any] = field(default_factory=dict)  # KEY=[values]: values to sample
+    samples: PositiveInt = 20  # points to sample, each crossed with the grid
+    sampler: Literal["optuna", "random"] = "optuna"  # Optuna's TPE, or independent draws
     prune: bool = False  # stop trials that fall behind (ASHA)
 
 

@@ -32,10 +32,11 @@ _NO_BASELINES = "ResNet and ViT are left out: they need pip install '.[baselines
 class AblationSettings(SweepSettings):
     metric: str = "val_storm_f1"  # picks the best trial, so it is not the test's
     mode: Literal["min", "max"] = "max"
-    # How many, counting up from `seed`, or which.
+    # how many seeds, counting up from `seed`, or which
     seeds: Annotated[int, Field(gt=0, le=100)] | list[NonNegativeInt] = 3
-    windows: list[NonNegativeInt] = field(default_factory=lambda: [7, 28])  # other values of T
-    baselines: bool = True
+    # other values of model.window
+    windows: list[NonNegativeInt] = field(default_factory=lambda: [7, 28])
+    baselines: bool = True  # train ResNet and ViT too
     variants: list[str] | None = None  # only these, beside "full"
 
 

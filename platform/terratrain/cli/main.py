@@ -11,6 +11,7 @@ import click
 
 import terratrain
 from terratrain.cli import cluster, review, tracking
+from terratrain.cli.completion import complete_arguments, script
 from terratrain.cli.output import command_output
 from terratrain.errors import RunError, UserError, explain
 
@@ -38,23 +39,24 @@ def cli() -> None:
 @click.argument("task", required=False)
 @command_output
 def demo(task: str | None) -> Any:
-    """Run the whole job on synthetic data: sweep, register, forecast."""
+    """Run the whole job on synthetic data: sweep, register, forecast.
+
+    Example: terratrain demo
+    """
     from terratrain.cli.demo import run_demo
 
     return run_demo(task)
 
 
 @cli.command()
+@click.argument("task_or_sweep", required=False)
 @command_output
-def tasks() -> Any:
-    """List the installed tasks and sweeps."""
-    from terratrain.plugins import installed, load_plugin
+def tasks(task_or_sweep: str | None) -> Any:
+    """List the tasks and sweeps, or the settings of one.
 
-    def described(kind: str) -> dict[str, str]:
-        docs = {name: load_plugin(kind, name).__doc__ or "" for name in sorted(installed(kind))}
-        return {name: doc.strip().partition("\n")[0] for name, doc in docs.items()}
-
-    return {"tasks": described("task"), "sweeps": described("sweep")}
+    Example: terratrain tasks TASK
+    """
+    return terratrain.tasks(task_or_sweep)
 
 
 @cli.command()
@@ -72,16 +74,16 @@ def inspect(file: str, variable: str | None) -> Any:
 @cli.command()
 @click.argument("task")
 @_output
-@_settings
+@click.argument("options", nargs=-1, metavar="[KEY=VALUE]...")
 @command_output
-def synth(task: str, output: Path, overrides: list[str]) -> Any:
+def synth(task: str, output: Path, options: list[str]) -> Any:
     """Write synthetic data in the layout of a task's real data.
 
     Example: terratrain synth TASK -o cube.nc seed=1
     """
     from terratrain.plugins import task_class
 
-    task_class(task).synthesize(output, overrides)
+    task_class(task).synthesize(output, options)
     return {"task": task, "output": str(output), "synthetic": True}
 
 
@@ -128,31 +130,31 @@ def resume(run_id: str, overrides: list[str]) -> Any:
 
 
 @cli.command()
-@click.argument("name")
+@click.argument("sweep", metavar="NAME")
 @_settings
 @click.option("--dry-run", is_flag=True, help="Check and list the trials, and keep nothing.")
 @command_output
-def sweep(name: str, overrides: list[str], dry_run: bool) -> Any:
+def sweep(sweep: str, overrides: list[str], dry_run: bool) -> Any:
     """Train many models with Ray Tune, and say which is best.
 
-    Example: terratrain sweep NAME task=TASK data.source=cube.nc sweep.grid.seed=[1,2,3]
+    Example: terratrain sweep search task=TASK data.source=cube.nc sweep.grid.seed=[1,2,3]
     """
-    return terratrain.sweep(name, overrides, dry_run)
+    return terratrain.sweep(sweep, overrides, dry_run)
 
 
 @cli.command()
-@click.argument("source", metavar="CSV_OR_SWEEP_ID")
+@click.argument("table_or_id", metavar="CSV_OR_SWEEP_ID")
 @click.option("--flops", type=float, help="The budget to plan for, such as 1e18.")
 @click.option("--hours", type=float, help="The budget in device-hours.")
 @click.option("--drop-highest", default=0, metavar="K", help="Leave out the K highest losses.")
 @click.option("--report", type=Path, help="An .html page to write.")
 @command_output
-def fit_law(source: str, **options: Any) -> Any:
+def fit_law(table_or_id: str, **options: Any) -> Any:
     """Fit a scaling law, and say which model a budget should train.
 
     Example: terratrain fit-law a1b2c3d4e5 --hours 500 --report law.html
     """
-    return terratrain.fit_law(source, **options)
+    return terratrain.fit_law(table_or_id, **options)
 
 
 @cli.command()
@@ -185,16 +187,31 @@ def predict(
 @cli.command()
 @click.argument("model")
 @click.argument("source", metavar="INPUT")
-@_settings
+@click.argument("options", nargs=-1, metavar="[KEY=VALUE]...")
 @command_output
-def evaluate(model: str, source: str, overrides: tuple[str, ...]) -> Any:
+def evaluate(model: str, source: str, options: tuple[str, ...]) -> Any:
     """Score a model on data, beside the task's baselines.
 
     Example: terratrain evaluate models:/best@champion cube.nc
     """
-    report = terratrain.load(model).evaluate(source, overrides)
+    report = terratrain.load(model).evaluate(source, options)
     tables = {name: json.loads(t.to_json(orient="records")) for name, t in report.tables.items()}
     return {"metrics": report.metrics, "tables": tables}
+
+
+@cli.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]), default="bash")
+def completion(shell: str) -> None:
+    """Print the script that makes Tab complete names and keys.
+
+    Load it in ~/.bashrc or ~/.zshrc with: eval "$(terratrain completion SHELL)"
+
+    Example: terratrain completion fish > ~/.config/fish/completions/terratrain.fish
+    """
+    click.echo(script(cli, shell))
+
+
+complete_arguments(cli)
 
 
 def main() -> None:

@@ -7,11 +7,11 @@ from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 
 from rich.console import Group, RenderableType
-from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from terratrain.console import LOG_LINE_SECONDS, console, is_live, say
+from terratrain.console import LOG_LINE_SECONDS, is_live, live_display, say
+from terratrain.metrics import is_loss
 from terratrain.tracking.run import FINISHED, RUNNING, Run
 
 _ROWS = 15
@@ -21,23 +21,22 @@ _ROWS = 15
 def showing_progress(run: Run) -> Iterator[None]:
     view = _View(Run(run.folder))
     ended = threading.Event()
-    live = Live(console=console, auto_refresh=False, transient=True) if is_live() else None
+    with live_display() if is_live() else nullcontext() as show:
 
-    def follow() -> None:
-        while not ended.wait(0.5):
-            view.update(announce=live is None)
-            if live:
-                live.update(view.render(), refresh=True)
+        def follow() -> None:
+            while not ended.wait(0.5):
+                view.update(announce=show is None)
+                if show:
+                    show(view.render())
 
-    thread = threading.Thread(target=follow, daemon=True)
-    with live or nullcontext():
+        thread = threading.Thread(target=follow, daemon=True)
         thread.start()
         try:
             yield
         finally:
             ended.set()
             thread.join()
-            view.update(announce=live is None)
+            view.update(announce=show is None)
 
 
 class _View:
@@ -114,5 +113,5 @@ def _steps(run: Run) -> str:
 
 
 def _scores(run: Run) -> str:
-    names = [name for name in run.metrics if name.endswith("loss")][-2:]
+    names = [name for name in run.metrics if is_loss(name)][-2:]
     return "  ".join(f"{name} {run.metrics[name]:.4g}" for name in names)

@@ -14,10 +14,10 @@ Scanned = Annotated[int, Field(ge=2, le=MOST_CLASSES)]
 
 @dataclass
 class BiomeData(DataSettings):
-    compare_period: tuple[int | str, int | str] | None = None
+    compare_period: tuple[int | str, int | str] | None = None  # later years, to map the shift to
     region: tuple[float, float, float, float] | None = None  # west, south, east, north
-    space_wavelet: str = "haar"
-    time_wavelet: str = "db2"
+    space_wavelet: str = "haar"  # a name in PyWavelets
+    time_wavelet: str = "db2"  # a name in PyWavelets
     space_level: Level | None = None  # by default 1 on a grid, and 0 for stations
     time_level: Level | None = None  # by default, a coefficient spans up to a month
     epsilon: Annotated[int, Field(ge=0, le=100)] = 0  # cells of filled border that count too
@@ -29,13 +29,14 @@ class BiomeData(DataSettings):
 
 @dataclass
 class BiomeModel(ModelSettings):
-    # For all variables or for each. By default the paper's, and "auto" where it has none.
+    # classes, for all variables or for each; by default the paper's, or else auto
     k: Classes | list[Classes] | None = None
     scan: tuple[Scanned, Scanned] | None = (2, 8)  # the first and last k that are scored
     sample: Annotated[int, Field(ge=16, le=8192)] = 1024  # coarse cells, for starts and refits
     tries: Annotated[int, Field(ge=1, le=10_000)] = 200  # k-means++ draws on the sample, for a k
     starts: Annotated[int, Field(ge=1, le=100)] = 3  # of those, the most that go on to all cells
-    tolerance: Annotated[float, Field(ge=0, le=1)] = 1e-4  # as in scikit-learn
+    # k-means stops once centres move less, as in scikit-learn
+    tolerance: Annotated[float, Field(ge=0, le=1)] = 1e-4
     draws: Annotated[int, Field(ge=19, le=999)] = 99  # refits to years dealt at random
     block_years: PositiveInt | None = None  # dealt together; by default from their correlation
     alpha: Annotated[float, Field(ge=0.002, le=0.2)] = 0.05  # the chance of any false call

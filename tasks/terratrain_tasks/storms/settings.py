@@ -31,11 +31,12 @@ class StormData(DataSettings):
     sensors: Names | None = None  # by default SEVIR's four, or every image variable of a dataset
     labels: Location | None = None  # a table of events, for a NetCDF or Zarr source
     lead: NonNegativeInt = 0  # minutes from the images that are trained on to the event
+    # minutes ahead at which it is scored too
     scored_leads: list[NonNegativeInt] = field(default_factory=lambda: [0, 30, 60, 90, 120])
     log_scaled: list[str] = field(default_factory=lambda: ["vil"])  # seen as log(1 + x)
     keep_incomplete: bool = False  # train on SEVIR's events that lack a sensor
-    split: Literal["time", "random"] = "time"
-    test_share: Share = 0.2
+    split: Literal["time", "random"] = "time"  # the latest events test, or random episodes do
+    test_share: Share = 0.2  # of the events
     test_from: str | None = None  # a date, in place of the share
     gap_hours: NonNegativeFloat | None = None  # between splits; by default up to 24
     shuffle_labels: bool = False  # a control, which must score no better than chance
@@ -52,39 +53,41 @@ class StormModel(ModelSettings):
     patch: PositiveInt | None = None  # pixels; by default an eighth of the largest image
     # Pixels a side that the autoencoders see as one. Without `patch`, enough for at most 64 a side.
     coarsen: PositiveInt | None = None
-    mask_share: Share = 0.75
-    encoder_width: Width = 32
-    encoder_layers: PositiveInt = 2
-    decoder_width: Width = 32
-    decoder_layers: PositiveInt = 1
-    autoencoder_steps: NonNegativeInt = 400  # of each
-    autoencoder_lr: PositiveFloat = 3e-3
+    mask_share: Share = 0.75  # of the patches that an autoencoder must rebuild
+    encoder_width: Width = 32  # of each autoencoder's encoder
+    encoder_layers: PositiveInt = 2  # of each autoencoder's encoder
+    decoder_width: Width = 32  # of each autoencoder's decoder
+    decoder_layers: PositiveInt = 1  # of each autoencoder's decoder
+    autoencoder_steps: NonNegativeInt = 400  # training steps of each autoencoder
+    autoencoder_lr: PositiveFloat = 3e-3  # the autoencoders' learning rate
 
-    date: bool = True
+    date: bool = True  # give the classifier vectors for the days of the year
     window: Annotated[int, Field(ge=0, le=182)] = 14  # T, in days before and after
-    date_width: PositiveInt = 8
-    date_steps: NonNegativeInt = 100
-    # Without these two, the classifier recalls its training events by their day of the year.
+    date_width: PositiveInt = 8  # of a day's vector
+    date_steps: NonNegativeInt = 100  # training steps of the days' vectors
+    # The share of training events whose date is hidden, or the classifier recalls them by it.
     date_dropout: Dropout = 0.5
-    date_noise: NonNegativeFloat = 0.5  # in the vectors' own spread
+    # added to the days' vectors in training, in their own spread
+    date_noise: NonNegativeFloat = 0.5
 
     statistics: bool = True  # add each patch's mean, extremes and roughness to its token
-    pool: PositiveInt = 8  # patches a side
-    width: Width = 32
-    layers: PositiveInt = 1
+    pool: PositiveInt = 8  # patches a side that are averaged into one of the classifier's tokens
+    width: Width = 32  # of the classifier
+    layers: PositiveInt = 1  # of the classifier
     content: bool = True  # tell the classifier which sensor, or date, a token is from
-    positions: bool = False
-    sensor_dropout: Dropout = 0.05
+    positions: bool = False  # tell the classifier where in the image a token is
+    sensor_dropout: Dropout = 0.05  # the chance that training hides a sensor
+    # the remedy for storm types with few events
     rare_types: Literal["refit", "adjust", "weights", "none"] = "refit"
-    classifier_steps: PositiveInt = 400
-    classifier_lr: PositiveFloat = 3e-3
-    batch_size: PositiveInt = 32
+    classifier_steps: PositiveInt = 400  # training steps of the classifier
+    classifier_lr: PositiveFloat = 3e-3  # the classifier's learning rate
+    batch_size: PositiveInt = 32  # events a step, in every stage
 
     baseline: Literal["resnet", "vit"] | None = None  # in place of the whole method
     # A name on the Hugging Face Hub, a folder, or "tiny" for a small one that is not pretrained.
     resnet: Checkpoint = "tiny"
-    vit: Checkpoint = "tiny"
-    pretrained_lr: PositiveFloat = 1e-4
+    vit: Checkpoint = "tiny"  # as for model.resnet
+    pretrained_lr: PositiveFloat = 1e-4  # a pretrained baseline's learning rate
     architecture: str | None = None  # the baseline's, as JSON; filled in so that it loads offline
 
 

@@ -11,11 +11,33 @@ def _source(config: Result) -> str:
     return shlex.quote(config["data"]["source"] or "INPUT")
 
 
+def _settings(result: Result) -> None:
+    line(f"{result['name']}: {result['about']}")
+    for part, title in (("shared", f"for every {result['kind']}"), ("settings", "its own")):
+        rows = [
+            (
+                one["key"],
+                one["default"],
+                one["meaning"] + f" ({as_text(one['choices'])})" * bool(one["choices"]),
+            )
+            for one in result[part]
+        ]
+        if rows:
+            line()
+            table(rows, [title, "default", ""])
+    for key, names in result["presets"].items():
+        line(f" Presets: {key}={'|'.join(names)}")
+    suggest(f"{'train' if result['kind'] == 'task' else 'sweep'} {result['name']} KEY=VALUE")
+
+
 def tasks(result: Result) -> None:
+    if "settings" in result:
+        _settings(result)
+        return
     table(result["tasks"].items(), ["task", ""])
     line()
     table(result["sweeps"].items(), ["sweep", ""])
-    suggest("train TASK data.source=FILE", "sweep SWEEP data.source=FILE")
+    suggest("tasks NAME", "train TASK data.source=FILE", "sweep SWEEP data.source=FILE")
 
 
 def inspect(result: Result) -> None:

@@ -18,16 +18,16 @@ Coordinate = Annotated[float, Field(ge=-1000, le=1000)]
 class SyntheticOrbit:
     """How observations are generated. The network sees only the table that comes of it."""
 
-    sigma: Parameter = 10
-    rho: Parameter = 15
-    beta: Parameter = 8 / 3
-    start: tuple[Coordinate, Coordinate, Coordinate] = (-8, 7, 27)
-    duration: Annotated[float, Field(gt=0, le=500)] = 3
-    count: Annotated[int, Field(gt=0, le=MOST_ROWS)] = 61  # of times
+    sigma: Parameter = 10  # the true Prandtl number
+    rho: Parameter = 15  # the true Rayleigh number
+    beta: Parameter = 8 / 3  # the true geometric factor
+    start: tuple[Coordinate, Coordinate, Coordinate] = (-8, 7, 27)  # x, y and z at t = 0
+    duration: Annotated[float, Field(gt=0, le=500)] = 3  # of the orbit, in the equations' time
+    count: Annotated[int, Field(gt=0, le=MOST_ROWS)] = 61  # observed times
     noise: NonNegativeFloat = 0  # its deviation, as a share of each state's
     irregular: bool = False  # random times, not even ones
     missing: Annotated[float, Field(ge=0, lt=1)] = 0  # the share of values left out
-    seed: NonNegativeInt = 0
+    seed: NonNegativeInt = 0  # of the noise, the times and the gaps
 
 
 @dataclass

@@ -14,10 +14,10 @@ JUMP = 0.5  # where the two states meet at the start
 
 @dataclass
 class RiemannProblem:
-    left: State = (1.0, -2.0, 0.4)
-    right: State = (1.0, 2.0, 0.4)
-    time: PositiveFloat = 0.15
-    gamma: Annotated[float, Field(gt=1, le=3)] = 1.4
+    left: State = (1.0, -2.0, 0.4)  # density, velocity and pressure left of the jump
+    right: State = (1.0, 2.0, 0.4)  # the same on its right
+    time: PositiveFloat = 0.15  # at which the solution ends
+    gamma: Annotated[float, Field(gt=1, le=3)] = 1.4  # the gas's ratio of specific heats
     tolerance: PositiveFloat = 0.01  # the largest relative error that passes the check
 
     def sound_speeds(self) -> list[float]:

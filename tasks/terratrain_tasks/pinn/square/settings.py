@@ -16,10 +16,10 @@ class SquareProblem:
     """The channel runs along x, from the origin."""
 
     position: tuple[float, float] = (0.23, 0.15)  # of the square's centre
-    size: PositiveFloat = 0.06  # its side
-    inflow: PositiveFloat = 0.1  # the speed
+    size: PositiveFloat = 0.06  # the square's side
+    inflow: PositiveFloat = 0.1  # the speed of the undisturbed stream
     channel: tuple[PositiveFloat, PositiveFloat] = (1.0, 0.3)  # length and height
-    density: PositiveFloat = 1.225
+    density: PositiveFloat = 1.225  # of the fluid
     pressure: PositiveFloat = 10.0  # of the undisturbed stream
     tolerance: PositiveFloat = 0.05  # the largest relative error that passes the check
 

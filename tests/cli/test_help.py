@@ -1,0 +1,149 @@
+"""What a newcomer reads: help, the manual's commands, the settings and completion."""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import click
+import pytest
+
+import terratrain
+from helpers import ROOT, new_run
+from terratrain.cli.main import cli
+from terratrain.config.compose import compose
+from terratrain.config.overrides import split
+from terratrain.config.reference import page
+from terratrain.plugins import load_plugin
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+STAND_INS = {"TASK": "vegetation", "NAME": "search", "SHELL": "bash"}
+EXAMPLE_PLUGINS = ("regression", "burgers")  # tests of their own install and run these
+
+
+def shown_commands(text):
+    """The arguments of each command in a block of code, and of each whole one in the prose."""
+    blocks = "".join(re.findall(r"(?ms)^```\w*\n(.*?)^```", text)).replace("\\\n", " ")
+    lines = re.findall(r"(?m)^terratrain (.*)", blocks)
+    lines += [line for line in re.findall(r"`terratrain ([^`]*)`", text) if "=" in line]
+    return [arguments_of(line) for line in lines]
+
+
+def arguments_of(line):
+    line = re.sub(r" \[[^]]*]| \.\.\.| [>|] .*", "", line)  # what is optional, and redirections
+    return [STAND_INS.get(word, word) for word in shlex.split(line, comments=True)]
+
+
+def check(arguments):
+    """Parse a command as it would be, and compose its settings."""
+    name, *rest = arguments
+    with suppress(click.exceptions.Exit):
+        given = cli.commands[name].make_context(name, list(rest)).params
+        texts = split(given.get("overrides", ()))
+        # Files that only the reader has.
+        texts = {k: v for k, v in texts.items() if not v.endswith((".yaml", ".json", "_ID"))}
+        texts.pop("init_from", None)
+        if name in ("train", "prepare") and given["task"] not in EXAMPLE_PLUGINS:
+            compose(given["task"], texts)
+        elif name == "sweep":
+            load_plugin("sweep", given["sweep"]).from_overrides(given["sweep"], texts)
+        elif "--" in rest:
+            check(rest[rest.index("--") + 1 :])
+
+
+@pytest.mark.parametrize("name", cli.commands)
+def test_each_commands_help_has_an_example_that_parses(name, run_cli):
+    assert f"Example: terratrain {name}" in run_cli(name, "--help")[1]
+    for example in re.findall(r"Example: terratrain (.*)", cli.commands[name].help):
+        check(arguments_of(example))
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_the_commands_in_the_manual_parse_and_compose(path):
+    for arguments in shown_commands(path.read_text()):
+        check(arguments)
+
+
+@pytest.mark.parametrize("line", ["train dunes model.kin=gan", "sweep search", "export A --out B"])
+def test_that_check_can_fail(line):
+    with pytest.raises((terratrain.UserError, click.UsageError)):
+        check(shown_commands(f"```\nterratrain {line}\n```")[0])
+
+
+@pytest.mark.slow
+def test_the_readme_and_the_results_page_run(run_cli, cube, data, monkeypatch, tmp_path):
+    """As shown, but for a smaller sweep. Servers and clusters have their own tests."""
+    data.to_netcdf("cube.nc")
+    smaller = ["sweep.sizes=[1x8,1x12,1x16]", "sweep.budgets=3", "trainer.steps=32"]
+    smaller += ["trainer.batch_size=16", "model.context=8", "cluster.cpus=1"]
+    ids = {}
+    for path in (ROOT / "README.md", ROOT / "docs/results.md"):
+        for name, *rest in shown_commands(path.read_text()):
+            if name in ("ui", "demo", "submit") or (name in ("train", "sweep") and ids):
+                continue
+            if name == "import":
+                monkeypatch.setenv("TERRATRAIN_HOME", str(tmp_path / "colleague"))
+                monkeypatch.setattr("terratrain.tracking.forwarder.has_mlflow", lambda: False)
+            rest = [ids.get(word, word) for word in rest] + smaller * (name == "sweep")
+            code, _, error = run_cli(name, *rest)
+            assert code == 0, error
+            if name == "sweep":
+                (sweep,) = (run["run_id"] for run in terratrain.runs() if run["kind"] == "sweep")
+                trial = terratrain.trials(sweep)["run_id"].iloc[0]
+                ids = {"SWEEP_ID": sweep, "RUN_ID": sweep, "OTHER_ID": trial}
+    assert {"law.pdf", "ranking.csv", "best"} <= {path.name for path in Path("figures").iterdir()}
+    (example,) = re.findall(r"(?s)```python\n(.*?)```", path.read_text())
+    exec(example, names := dict(ids))
+    assert len(names["trials"]) == 9 and {"model.width", "val_loss"} <= set(names["trials"])
+    assert "<img" in names["sweep"]._repr_html_() and Path("best.zip").exists()
+
+
+def test_the_settings_page_is_current_and_explains_everything():
+    text = page()
+    assert not re.findall(r"(?m)^\| `(\S+)` \| `.*` \| +(?:\(.*\) )?\|$", text), "need a comment"
+    fix = "Run: python -m terratrain.config.reference > docs/settings.md"
+    assert text == (ROOT / "docs/settings.md").read_text(), fix
+
+
+def test_settings_are_listed_for_any_plugin(run_cli):
+    own = {setting.key: setting for setting in terratrain.tasks("line")["settings"]}
+    assert (own["model.pause"].default, own["model.pause"].meaning) == ("0", "seconds a step")
+    assert "trainer.lr" not in own and "sweep.budgets" in run_cli("tasks", "gpt_scaling")[1]
+    assert "Did you mean 'dunes'" in run_cli("tasks", "dune")[2]
+
+
+def test_tab_completes_in_bash(run_cli):
+    run_id = new_run("line").run_id
+    typed = {
+        "comp": "compare completion",
+        "train veg": "vegetation",
+        "sweep gpt": "gpt_scaling",
+        f"compare abc {run_id[:3]}": run_id,
+        "train dunes seed = 1 model.hi": "model.history=",
+        "train dunes data.source = da": "",
+        "sweep search task = storms data.lab": "data.labels=",
+    }
+    script = run_cli("completion")[1] + "compopt() { :; }\n"
+    for line in typed:
+        words = f"COMP_WORDS=(terratrain {line}); COMP_CWORD={len(line.split())}; COMPREPLY=()"
+        script += f'{words}; _terratrain terratrain; echo "${{COMPREPLY[*]}}"\n'
+    path = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    found = subprocess.check_output(["bash", "-c", script], text=True, env=os.environ | path)
+    assert found.splitlines() == list(typed.values())
+
+
+def test_a_notebook_gets_live_progress_and_plots(monkeypatch):
+    shown = []
+    shell = pytest.importorskip("IPython").InteractiveShell.instance()
+    monkeypatch.setattr(shell.display_pub, "publish", lambda data, **rest: shown.append(data))
+    monkeypatch.setattr("terratrain.console.console.is_jupyter", True)
+    monkeypatch.setattr("terratrain.tracking.forwarder.has_mlflow", lambda: False)
+    try:
+        run = terratrain.train("line", ["model.pause=0.06"])
+        assert "<img" in shell.display_formatter.format(run)[0]["text/html"]
+    finally:
+        shell.clear_instance()
+    assert any("/12" in data.get("text/html", "") for data in shown)
