@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/installed
 
-.PHONY: install demo test test-slow lint gpu-check
+.PHONY: install demo test test-slow test-cluster bench lint gpu-check
 
 install: $(INSTALLED)
 
@@ -20,6 +20,15 @@ test: install
 
 test-slow: install
 	$(BIN)/pytest -q -n 2 --dist worksteal -m slow
+
+# As root on Debian. It installs Slurm, PostgreSQL and the rest, and starts them in namespaces.
+test-cluster: install
+	$(BIN)/python -m pip install --quiet --constraint infra/constraints.txt --editable '.[cluster-tests]'
+	tests/cluster/run
+
+bench: install
+	$(BIN)/python -m pip install --quiet --constraint infra/constraints.txt --editable '.[bench]'
+	$(BIN)/python benchmarks/bench.py $(ROWS)
 
 lint: install
 	$(BIN)/ruff check .

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,9 +10,9 @@ from terratrain.config.changes import checked_changes
 from terratrain.config.compose import compose, compose_cluster
 from terratrain.config.overrides import Config, check_keys, dump, merge
 from terratrain.config.yaml_file import read_overrides
-from terratrain.errors import UserError
 from terratrain.jobs.job import find
 from terratrain.jobs.submit import job_to_resume, new_job, submit_job
+from terratrain.launch.ray import check_ray_address
 from terratrain.launch.start import Request, carry_on, start
 from terratrain.models import registry
 from terratrain.models.folder import Model
@@ -62,8 +61,7 @@ def _start_or_queue(request: Request) -> Any:
 
 def _is_queued(config: Config) -> bool:
     cluster = compose_cluster({}, config["cluster"])
-    if cluster.kind == "ray" and not os.environ.get("RAY_ADDRESS"):
-        raise UserError("cluster=ray needs the head's address. Set RAY_ADDRESS=HOST:PORT.")
+    check_ray_address(cluster)
     return cluster.is_queued
 
 

@@ -75,7 +75,9 @@ class Dispatcher(Searcher):
         ticket, cluster = self.next.popleft(), self.sweep.base.cluster
         for link in ticket.links:  # so that MLflow shows what it got
             link.spec["config"] = merge(link.spec["config"], placement.changes)
-        work = Work(ticket.links, merge(self.changes, placement.changes), placement, cluster.scratch)
+        work = Work(
+            ticket.links, merge(self.changes, placement.changes), placement, cluster.scratch
+        )
         self.started[trial_id] = ticket, work
         return {"work": ticket.loan.enter_context(lent(work, cluster.storage))}
 

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
     from terratrain_sweeps.sweep import Sweep
 
 
-
 class TrialQueue:
     """A sweep is one or more points, each crossed with the grid. Optuna picks the points."""
 

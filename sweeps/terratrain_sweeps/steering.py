@@ -18,7 +18,10 @@ class Pruner(ASHAScheduler):
         super().__init__("percent", "score", mode, max_t=100, grace_period=10, reduction_factor=2)
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
-        if "score" in result and super().on_trial_result(tune_controller, trial, result) == self.STOP:
+        if (
+            "score" in result
+            and super().on_trial_result(tune_controller, trial, result) == self.STOP
+        ):
             Run(trial.config["work"].in_turn[-1].folder).request_stop(PRUNED)
         return self.CONTINUE
 

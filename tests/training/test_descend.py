@@ -7,6 +7,7 @@ import pytest
 import torch
 
 import plain_torch
+import terratrain
 from helpers import fit_together, losses, new_run, task_and_batches, trained, weights
 from terratrain import UserError
 
@@ -147,5 +148,5 @@ def test_what_cannot_work_is_refused_before_a_run_exists(settings, reason, tmp_p
     nvme = {"zero_optimization": {"stage": 3, "offload_optimizer": {"device": "nvme"}}}
     (tmp_path / "nvme.json").write_text(json.dumps(nvme))
     with pytest.raises(UserError, match=reason):
-        new_run("line", *settings)
+        terratrain.train("line", settings)
     assert not (home / "runs").exists()

@@ -1,15 +1,21 @@
 """`terratrain doctor`: try each thing that a run relies on, before a run does."""
 
+import os
 import shutil
 from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
+from terratrain.config.settings import ClusterSettings
 from terratrain.environment import core_count, folder_in_home, home
 from terratrain.errors import UserError, explain
 from terratrain.files import locked, without_credentials, write_json
+from terratrain.jobs.job import JOB_VARIABLE
+from terratrain.launch.ray import check_ray_address, is_embedded, ray_running
 from terratrain.plugins import installed, load_plugin
-from terratrain.tracking.store import connect, tracking_uri
+from terratrain.tracking.store import mlflow_client, tracking_uri, why_out_of_reach
 
 _LEAST_FREE_GB = 1
 
@@ -62,20 +68,52 @@ def _sweeps() -> str:
 
 def _tracking() -> str:
     release = version("mlflow")
-    connect().search_experiments(max_results=1)
+    if reason := why_out_of_reach():
+        return f"journals only. {reason}"
+    with mlflow_client() as client:
+        client.search_experiments(max_results=1)
     return f"MLflow {release} at {tracking_uri()}"
 
 
-def _outcome(check: Callable[[], str]) -> dict[str, str]:
+def _outcome(name: str, check: Callable[[], str]) -> dict[str, str]:
     try:
         status, detail = "ok", check()
     except PackageNotFoundError as error:
         status, detail = "absent", f"{error.name} is not installed. Training works without it."
     except Exception as error:
         status, detail = "failed", explain(error)
-    return {"name": check.__name__[1:], "status": status, "detail": without_credentials(detail)}
+    return {"name": name, "status": status, "detail": without_credentials(detail)}
 
 
-def examine() -> dict[str, Any]:
-    checks = [_outcome(check) for check in (_storage, _plugins, _trainer, _sweeps, _tracking)]
+def _queue(cluster: ClusterSettings) -> str:
+    from terratrain.jobs.job import Job
+    from terratrain.jobs.submit import scheduler_of
+
+    job = Job(home() / "jobs" / "doctor", cluster, "doctor")
+    return scheduler_of(job).rehearse(job)
+
+
+def _of_ray(cluster: ClusterSettings) -> list[dict[str, str]]:
+    with ExitStack() as stack:
+        checks: dict[str, Callable[[], str]] = {}
+
+        def nodes() -> str:
+            stack.enter_context(ray_running(0, 0))
+            from terratrain.launch.checkup import Checkup
+
+            checkup = Checkup(cluster)
+            checks.update(checkup.checks())
+            return checkup.hosts()
+
+        return [_outcome("nodes", nodes), *(_outcome(*check) for check in checks.items())]
+
+
+def examine(cluster: ClusterSettings) -> dict[str, Any]:
+    check_ray_address(cluster)
+    own = (_storage, _plugins, _trainer, _sweeps, _tracking)
+    checks = [_outcome(check.__name__[1:], check) for check in own]
+    if cluster.is_queued and JOB_VARIABLE not in os.environ:
+        checks.append(_outcome(cluster.kind, partial(_queue, cluster)))
+    elif not is_embedded():
+        checks += _of_ray(cluster)
     return {"ok": all(check["status"] != "failed" for check in checks), "checks": checks}

@@ -21,6 +21,8 @@ def command_output(function: Callable[..., Any]) -> Callable[..., None]:
             result = json.loads(json.dumps(function(**arguments), default=vars))
         if as_json:
             click.echo(json.dumps(result))
+        elif "scheduler" in result:  # whatever the command, it was queued
+            import_module("terratrain.cli.summaries.cluster").submit(result)
         else:
             summaries = import_module(function.__module__.replace(".cli.", ".cli.summaries."))
             getattr(summaries, function.__name__)(result)

@@ -82,7 +82,12 @@ class Allocation:
             yield
 
     def launch(
-        self, run: Run, shards: Shards, changes: Config, cluster: ClusterSettings, fixed: Collection[str]
+        self,
+        run: Run,
+        shards: Shards,
+        changes: Config,
+        cluster: ClusterSettings,
+        fixed: Collection[str],
     ) -> None:
         """In the leader: one run on all the nodes, with a worker for each GPU."""
         from terratrain.launch.local import launch, owning

@@ -25,7 +25,9 @@ def _copy_description(distribution: Distribution, folder: Path) -> None:
     """Python takes the entry points of the first copy on its path."""
     name = distribution.name.replace("-", "_")
     (described := folder / f"{name}-{distribution.version}.dist-info").mkdir()
-    metadata = f"Metadata-Version: 2.1\nName: {distribution.name}\nVersion: {distribution.version}\n"
+    metadata = (
+        f"Metadata-Version: 2.1\nName: {distribution.name}\nVersion: {distribution.version}\n"
+    )
     (described / "METADATA").write_text(metadata, encoding="utf-8")
     points = distribution.read_text("entry_points.txt") or ""
     (described / "entry_points.txt").write_text(points, encoding="utf-8")

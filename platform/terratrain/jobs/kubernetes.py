@@ -155,7 +155,9 @@ def submit(job: Job) -> str:
     packed = _config_map(job, name)
     created = _create(job, _ray_job(job, name))
     owner = {key: created[key] for key in ("apiVersion", "kind")}
-    packed["metadata"]["ownerReferences"] = [owner | {"name": name, "uid": created["metadata"]["uid"]}]
+    packed["metadata"]["ownerReferences"] = [
+        owner | {"name": name, "uid": created["metadata"]["uid"]}
+    ]
     try:
         _create(job, packed)
     except UserError:

@@ -17,6 +17,7 @@ from terratrain.errors import UserError
 from terratrain.files import atomic, remove
 from terratrain.jobs.freeze import freeze_code
 from terratrain.jobs.job import Job, find
+from terratrain.tracking.provenance import provenance
 from terratrain.tracking.run import RUNNING, new_id
 
 NETWORK = "network.py"
@@ -29,8 +30,6 @@ def scheduler_of(job: Job) -> Any:
 
 def new_job(request: Mapping[str, Any]) -> Job:
     """For a run or a sweep that is yet to start."""
-    from terratrain.tracking.provenance import provenance
-
     config = request["config"]
     command = "sweep" if "sweep" in request else "train"
     cluster = _sized(config, request["given"], command)
@@ -38,7 +37,9 @@ def new_job(request: Mapping[str, Any]) -> Job:
     if cluster.kind == "slurm":
         config["init_from"] = _checked_here(config)
     folder = folder_in_home("jobs") / new_id()
-    return Job(folder, cluster, command, {**request, "config": config}, {}, provenance(config["task"]))
+    return Job(
+        folder, cluster, command, {**request, "config": config}, {}, provenance(config["task"])
+    )
 
 
 def job_to_resume(run_id: str, texts: dict[str, str]) -> Job:
@@ -48,7 +49,8 @@ def job_to_resume(run_id: str, texts: dict[str, str]) -> Job:
         raise UserError(f"{job.run_id} is still in the queue: {state}. Wait, or cancel it first.")
     if run:
         began, command = run.spec | {"config": run.config}, "sweep" if run.is_sweep else "train"
-        job = job or Job(folder_in_home("jobs") / run.run_id, ClusterSettings(), command)
+        folder, code = folder_in_home("jobs") / run.run_id, provenance(run.config["task"])
+        job = job or Job(folder, ClusterSettings(), command, provenance=code)
     elif job and job.request:
         began = job.request
     else:
@@ -79,7 +81,9 @@ def _sized(config: Mapping[str, Any], fixed: list[str], command: str) -> Cluster
     workers, nodes, gpus = config["trainer"]["workers"], cluster.nodes, cluster.gpus
     nodes = nodes or (math.ceil(workers / gpus) if gpus else 1)
     if gpus and workers > nodes * gpus:
-        raise UserError(f"{workers} workers need more than {nodes * gpus} GPUs. Raise cluster.nodes.")
+        raise UserError(
+            f"{workers} workers need more than {nodes * gpus} GPUs. Raise cluster.nodes."
+        )
     if command == "train" and "trainer.workers" in fixed and workers < nodes:
         raise UserError(f"{workers} workers would leave nodes idle. Lower cluster.nodes.")
     cpus = cluster.cpus or (gpus and _CPUS_A_GPU * gpus) or None

@@ -19,7 +19,7 @@ from uuid import uuid4
 
 from terratrain.data.shards import MANIFEST, Shards
 from terratrain.errors import RunError, explain
-from terratrain.files import atomic, locked, remove
+from terratrain.files import remove
 from terratrain.launch.chain import Work
 from terratrain.launch.mirror import Mirror, open_storage
 from terratrain.launch.spec import create_run

@@ -18,6 +18,7 @@ from terratrain.environment import core_count
 from terratrain.errors import RunError, UserError, explain, is_disk_full, traceback_text
 from terratrain.launch.failures import Failure, worker_log
 from terratrain.tracking.run import OUT_OF_TIME, Run, Stopped
+from terratrain.tracking.system import recording_system
 from terratrain.training import checkpoints
 from terratrain.training.backend import join_local_world
 from terratrain.training.fit import fit
@@ -49,7 +50,8 @@ def owning(run: Run, changes: Config | None) -> Iterator[IO[bytes]]:
             run.log(
                 "note", text=f"These do not fit the parent and start afresh: {', '.join(fresh)}"
             )
-        yield lock
+        with recording_system(run):
+            yield lock
         if run.refresh().step < run.spec["steps"]:
             raise Stopped(run.stop_request() or OUT_OF_TIME)
 

@@ -1,8 +1,8 @@
 """What a Ray cluster's nodes have, and whether they can train our runs."""
 
 import time
-from importlib.metadata import version
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -26,6 +26,7 @@ _JOINING_SECONDS = 900
 class NodeReport:
     host: str
     versions: dict[str, str]
+    gpus: int  # as Ray counts them
     gpu_gb: float | None
     storage_error: str  # why it cannot reach what the driver writes, if it cannot
 
@@ -51,7 +52,7 @@ def survey(cluster: ClusterSettings) -> list[NodeReport]:
         calls = [
             _look.options(
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(mark, bool(node["Resources"].get("GPU")))
+            ).remote(mark, int(node["Resources"].get("GPU", 0)))
             for node in _alive()
         ]
         try:
@@ -75,9 +76,9 @@ def _wait_for(count: int) -> None:
 
 
 @ray.remote(num_cpus=0, max_calls=1)
-def _look(mark: str, has_gpus: bool) -> NodeReport:
+def _look(mark: str, gpus: int) -> NodeReport:
     memory, problem = None, ""
-    if has_gpus:
+    if gpus:
         from terratrain.launch.sizing import gpu_gb
 
         memory = gpu_gb()
@@ -86,7 +87,7 @@ def _look(mark: str, has_gpus: bool) -> NodeReport:
         files.cat_file(path)
     except Exception as error:
         problem = explain(error)
-    return NodeReport(host_name(), package_versions(), memory, problem)
+    return NodeReport(host_name(), package_versions(), gpus, memory, problem)
 
 
 def package_versions() -> dict[str, str]:

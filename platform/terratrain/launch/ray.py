@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 import psutil
 
+from terratrain.config.settings import ClusterSettings
 from terratrain.environment import home
 from terratrain.errors import UserError
 from terratrain.hosts import address_toward, is_listening, is_loopback
@@ -32,6 +33,11 @@ _FOR_WORKERS = {
 
 def is_embedded() -> bool:
     return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+def check_ray_address(cluster: ClusterSettings) -> None:
+    if cluster.kind == "ray" and is_embedded():
+        raise UserError("cluster=ray needs the head's address. Set RAY_ADDRESS=HOST:PORT.")
 
 
 def has_token() -> bool:

@@ -32,7 +32,11 @@ class Node:
 
 @contextmanager
 def ray_node(
-    address: str | None, join: str | None, cpus: int, gpus: int, port: int | None = None
+    address: str | None,
+    join: str | None,
+    cpus: int | None,
+    gpus: int | None,
+    port: int | None = None,
 ) -> Iterator[Node]:
     """The head at `address`, or a node that joins the head at `join`."""
     if not has_token():
@@ -70,7 +74,10 @@ def ray_node(
         log = private / "start.log"
         with log.open("wb") as output, signals_held():
             process = subprocess.Popen(
-                [*command, *(f"--{name}={value}" for name, value in options.items())],
+                [
+                    *command,
+                    *(f"--{name}={value}" for name, value in options.items() if value is not None),
+                ],
                 env={k: v for k, v in os.environ.items() if k != "RAY_ADDRESS"} | environment,
                 stdin=subprocess.DEVNULL,
                 stdout=output,

@@ -104,5 +104,3 @@ def _observed(run: Run) -> Iterator[None]:
         resumable = run.refresh().checkpointed and "diverged" not in str(error)
         hint = f"\nTo carry on from its last checkpoint: terratrain resume {run.run_id}"
         raise RunError(f"{kind} {run.run_id} failed. {error}{hint if resumable else ''}") from error
-
-

@@ -76,24 +76,29 @@ def _train(work: Work, team: Team) -> None:
             fit(Run(link.folder), Shards(link.shards), world)
 
 
-def run_team(member: Callable[[Team], Any], placement: Placement) -> Failure | None:
-    """Call `member` in each worker. Retries are the caller's, who may find the cluster changed."""
+def run_team(member: Callable[[Team], Any], placement: Placement, strategy: str = "PACK") -> Any:
+    """Call `member` in each worker, and give the leader's result or a Failure.
+
+    Retries are the caller's, who may find the cluster changed.
+    """
     resources = {"CPU": placement.cpus} | ({"GPU": 1} if placement.gpus else {})
     with TemporaryDirectory() as unused:
         try:
-            DataParallelTrainer(
+            trainer = DataParallelTrainer(
                 partial(_as_member, member, max(1, int(placement.cpus))),
                 backend_config=_Config(),
                 scaling_config=train.ScalingConfig(
                     num_workers=placement.workers,
                     use_gpu=bool(placement.gpus),
                     resources_per_worker=resources,
+                    placement_strategy=strategy,
                 ),
                 run_config=train.RunConfig(
                     storage_path=unused,
                     failure_config=train.FailureConfig(controller_failure_limit=0),
                 ),
-            ).fit()
+            )
+            return trainer.fit().return_value
         except WorkerGroupError as error:
             failures = [_failure(cause, rank) for rank, cause in error.worker_failures.items()]
             return min(failures, key=lambda failure: (failure.is_echo, failure.is_loss))
@@ -103,7 +108,6 @@ def run_team(member: Callable[[Team], Any], placement: Placement) -> Failure | N
             return Failure(
                 f"The workers did not start. {explain(cause)}", is_loss=True, is_wait=is_wait
             )
-    return None
 
 
 class _Failed(Exception):
@@ -117,7 +121,7 @@ def _failure(cause: Exception, rank: int) -> Failure:
     return Failure(f"Worker {rank} died, or its node was lost.", rank, is_loss=True)
 
 
-def _as_member(member: Callable[[Team], Any], threads: int) -> None:
+def _as_member(member: Callable[[Team], Any], threads: int) -> Any:
     context = train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     try:
@@ -131,7 +135,8 @@ def _as_member(member: Callable[[Team], Any], threads: int) -> None:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")
         own = [visible.index(str(gpu)) for gpu in ray.get_gpu_ids()]
         world = join_world(rank, size, own[0] if own else context.get_local_rank(), store)
-        member(Team(world, dist.PrefixStore("turn", store)))
+        result = member(Team(world, dist.PrefixStore("turn", store)))
         barrier()  # the store lives in the leader
+        return result
     except Exception as error:
         raise _Failed(Failure.of(error, rank)) from None

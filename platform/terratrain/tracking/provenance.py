@@ -12,6 +12,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from terratrain.files import read_json
 from terratrain.plugins import installed, task_class
 from terratrain.redact import redacted
 
@@ -33,6 +34,8 @@ def versions(task: str) -> dict[str, str]:
 
 def provenance(task: str) -> dict[str, Any]:
     """As of now. `code` is of the repositories that hold the working directory and the task."""
+    if job := os.environ.get("TERRATRAIN_JOB"):  # whose code is that of the day it was submitted
+        return read_json(Path(job, "job.json"))["provenance"] | {"versions": versions(task)}
     folders = Path.cwd(), Path(inspect.getfile(task_class(task))).parent
     roots = (_git(folder, "rev-parse", "--show-toplevel").strip() for folder in folders)
     code = [_state(Path(root)) for root in dict.fromkeys(roots) if root]

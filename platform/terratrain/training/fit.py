@@ -32,6 +32,7 @@ def fit(run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | No
             "device": device_name(world.device),
             "backend": torch.distributed.get_backend(),
             "workers": world.size,
+            "places": list(world.places),
             "zero": zero_stage(settings.trainer),
             "precision": precision(settings.trainer),
         }
