@@ -21,6 +21,7 @@ Manifest = dict[str, Any]
 
 _HOME, _PACKED, _JOBS = "/terratrain", "/packed", "/jobs"
 _MOST_PACKED_BYTES = 1_000_000  # a ConfigMap's limit
+_IMAGE_USER = 1000
 _USUAL_CPUS, _GB_A_CPU = 4, 4
 _ENDED = ("Complete", "Failed", "Suspended", "ValidationFailed")
 
@@ -98,6 +99,7 @@ def _pod(job: Job, name: str, resources: Manifest, has_home: bool) -> Manifest:
         "envFrom": [{"secretRef": {"name": secret}} for secret in cluster.secrets],
     }
     pod = {
+        "securityContext": {"fsGroup": _IMAGE_USER},
         "initContainers": [{"name": "unpack", **common, "command": unpack}],
         "containers": [ray],
         "volumes": [{"name": m["name"], **volumes[m["mountPath"]]} for m in mounts],
