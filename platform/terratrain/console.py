@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 
 from rich.console import Console
 from rich.progress import Progress
@@ -15,6 +16,12 @@ console = Console(stderr=True, markup=False, emoji=False, highlight=False)
 
 def say(text: str) -> None:
     console.print(text, soft_wrap=True)
+
+
+@cache
+def warn(text: str) -> None:
+    """Once a process, however often a file is opened."""
+    say(f"WARNING: {text}")
 
 
 def is_live() -> bool:

@@ -1,14 +1,20 @@
 """Find time, latitude, longitude and the data variables in a dataset, whatever their names."""
 
 import warnings
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 
-import cf_xarray  # noqa: F401  (registers the .cf accessor)
 import numpy as np
 import xarray as xr
+from cf_xarray.criteria import coordinate_criteria
 
 from terratrain.errors import UserError, unknown
 
-_USUAL_NAMES = {"latitude": ("lat", "latitude"), "longitude": ("lon", "long", "longitude")}
+USUAL_NAMES = {
+    "latitude": ("lat", "latitude", "lats", "nav_lat", "xlat"),
+    "longitude": ("lon", "long", "longitude", "lons", "lng", "nav_lon", "xlong"),
+}
+NAMED_AFTER_FILES = "named_after_files"  # in a dataset's encoding: its one nameless variable
 _MAP_NAMES = {"y": ("northing", "row"), "x": ("easting", "col", "column")}
 
 
@@ -38,6 +44,7 @@ def series_variables(dataset: xr.Dataset) -> list[str]:
         and variable.dtype.kind in "fiu"
         and name not in ancillary
         and not {"flag_values", "flag_masks"} & set(variable.attrs)
+        and not is_position(variable)
     }
     if not series:
         raise UserError(f"No numeric variable runs along {time!r}. Give a file of time series.")
@@ -49,6 +56,28 @@ def series_variables(dataset: xr.Dataset) -> list[str]:
     return sorted(series, key=unlikeliness)
 
 
+def static_variables(dataset: xr.Dataset, dims: Iterable[Hashable]) -> list[str]:
+    """The maps that lie on the places of a variable along `dims`."""
+    space = set(dims) - {time_dimension(dataset)}
+    maps = (dataset[name] for name in dataset.variables if name not in dataset.dims)
+    numeric = (v for v in maps if v.dtype.kind in "fiub" and not is_position(v))
+    return [str(v.name) for v in numeric if v.ndim and set(v.dims) <= space]
+
+
+def under_names(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+    """With variables renamed to these, where they differ only in letter case.
+
+    A raster that is named after its files, as modis_ndvi_2020, answers to any name that shares a
+    word with that.
+    """
+    spelled = {str(name).lower(): name for name in dataset}
+    if (nameless := dataset.encoding.get(NAMED_AFTER_FILES)) in dataset:
+        words = set(nameless.lower().split("_"))
+        spelled |= {n.lower(): nameless for n in names[:1] if words & set(n.lower().split("_"))}
+    absent = (name for name in names if name not in dataset.variables)
+    return dataset.rename_vars({spelled[n.lower()]: n for n in absent if n.lower() in spelled})
+
+
 def variable_along_time(dataset: xr.Dataset, name: str) -> xr.DataArray:
     series = series_variables(dataset)
     if name not in dataset.data_vars:
@@ -58,22 +87,60 @@ def variable_along_time(dataset: xr.Dataset, name: str) -> xr.DataArray:
     return dataset[name]
 
 
-def find_coordinate(dataset: xr.Dataset, kind: str) -> xr.DataArray | None:
-    """The "latitude" or "longitude", by its CF attributes or else by its name."""
-    # Station files often hold their positions as data variables.
-    with warnings.catch_warnings(action="ignore"):
-        names = dataset.set_coords(list(dataset.data_vars)).cf.coordinates.get(kind, [])
-    names = [*names, *(n for n in dataset.variables if str(n).lower() in _USUAL_NAMES[kind])]
+def _is_coordinate(variable: xr.DataArray, kind: str) -> bool:
+    attributes = {key: value for key, value in variable.attrs.items() if isinstance(value, str)}
+    if attributes.get("standard_name", "").startswith(("grid_", "projection_")):
+        return False
+    marks = coordinate_criteria[kind].items()
+    return variable.dtype.kind in "fiu" and (
+        any(attributes.get(key) in values for key, values in marks)
+        or str(variable.name).lower() in USUAL_NAMES[kind]
+    )
+
+
+def is_position(variable: xr.DataArray) -> bool:
+    return any(_is_coordinate(variable, kind) for kind in USUAL_NAMES)
+
+
+def stored_coordinate(
+    dataset: xr.Dataset, kind: str, dims: Iterable[Hashable] | None = None
+) -> xr.DataArray | None:
+    """The "latitude" or "longitude" of variables along `dims`, by CF attributes or by name.
+
+    A file may hold several: of cells' edges, or of a staggered grid.
+    """
     time = time_dimension(dataset)
-    static = [name for name in names if time not in dataset[name].dims]
-    return dataset[min(static, key=lambda name: dataset[name].ndim)] if static else None
+    everything = [dataset[name] for name in dataset.variables]
+    found = [v for v in everything if time not in v.dims and _is_coordinate(v, kind)]
+    if dims is not None:
+        found = [v for v in found if set(v.dims) <= set(dims)]
+
+    def fitness(coordinate: xr.DataArray) -> tuple[int, bool, int]:
+        users = sum(set(coordinate.dims) <= set(other.dims) for other in dataset.values())
+        return users if coordinate.ndim else 0, coordinate.name in dataset.coords, -coordinate.ndim
+
+    return max(found, key=fitness, default=None)
+
+
+def find_coordinate(
+    dataset: xr.Dataset, kind: str, dims: Iterable[Hashable] | None = None
+) -> xr.DataArray | None:
+    """In degrees: as stored, or else from the grid's projection."""
+    found = stored_coordinate(dataset, kind, dims)
+    if found is None:
+        from terratrain.data.projection import unprojected
+
+        return unprojected(dataset, kind)
+    if str(found.attrs.get("units")).startswith("rad"):
+        return found.copy(data=np.degrees(found.values))
+    return found
 
 
 def map_dimensions(dataset: xr.Dataset | xr.DataArray) -> tuple[str, str]:
     """The dimensions along which a map's rows and columns run, by name or by CF attributes."""
 
     def along(axis: str, kind: str) -> str:
-        usual = (axis, *_USUAL_NAMES[kind], *_MAP_NAMES[axis])
+        usual = (axis, *USUAL_NAMES[kind], *_MAP_NAMES[axis])
         found = [dim for dim in dataset.dims if str(dim).lower() in usual]
         if not found:  # asked second, because it takes milliseconds
             with warnings.catch_warnings(action="ignore"):
@@ -99,5 +166,5 @@ def order_eastwards(lon: np.ndarray) -> tuple[np.ndarray, bool]:
     return (order if wraps else np.roll(order, -gaps.argmax())), wraps
 
 
-def wrap_longitude(lon: np.ndarray) -> np.ndarray:
-    return np.where((lon < -180) | (lon >= 180), (lon + 180) % 360 - 180, lon)
+def wrap_longitude(lon: Any) -> Any:
+    return xr.where((lon < -180) | (lon >= 180), (lon + 180) % 360 - 180, lon)

@@ -119,10 +119,10 @@ def _month(date: Date) -> int:
 def infer_cadence(dates: Sequence[Date]) -> Cadence:
     """The rule that sorted dates follow. Steps may be missing, but none repeated or off it."""
     if len(dates) < 2:
-        raise UserError("The data has a single time step. A time series needs more.")
+        raise UserError("The data has at most a single time step. Give a longer series.")
     for earlier, later in pairwise(dates):
         if earlier == later:
-            raise UserError(f"The time step {later} appears twice. Remove one of the two.")
+            raise UserError(f"The time step {later} appears twice, with other values. Keep one.")
     gap = Counter(later - earlier for earlier, later in pairwise(dates)).most_common(1)[0][0]
     if gap >= 28 * _DAY and (monthly := _once_a_month(dates)):
         return monthly
@@ -140,9 +140,13 @@ def infer_cadence(dates: Sequence[Date]) -> Cadence:
         strays.append([date for date in dates if rule.date(rule.step(date)) != date])
         if not strays[-1]:
             return rule
-    raise UserError(
-        f"The time steps are uneven: most are {describe_length(gap)} apart, but "
-        f"{min(strays, key=len)[0]} is off that rhythm. Drop it, or resample to regular steps."
+    raise _uneven(describe_length(gap), min(strays, key=len)[0])
+
+
+def _uneven(usual: str, stray: Date) -> UserError:
+    return UserError(
+        f"The time steps are uneven: most are {usual} apart, but {stray} is off that rhythm. "
+        "Leave it out, as with data.period, or resample to regular steps."
     )
 
 
@@ -153,6 +157,12 @@ def _once_a_month(dates: Sequence[Date]) -> Monthly | None:
     if max(days) - min(days) > 3 or min(gaps) < 1:
         return None
     at_month_end = all(date.day == date.daysinmonth for date in dates)
+    usual = Counter(gaps).most_common(1)[0][0]
+    phases = [_month(date) % usual for date in dates]
+    phase, count = Counter(phases).most_common(1)[0]
+    if 0.8 * len(dates) < count < len(dates):
+        stray = next(date for date, own in zip(dates, phases, strict=True) if own != phase)
+        raise _uneven(f"{usual} months", stray)
     return Monthly(dates[0], math.gcd(*gaps), (31 if at_month_end else days.most_common(1)[0][0],))
 
 

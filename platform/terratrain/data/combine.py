@@ -1,56 +1,149 @@
-"""Several files as one dataset: one for each year, or one for each variable."""
+"""Several files as one dataset: one for each date, year, variable or station."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from terratrain.data.axes import find_coordinate, time_dimension
+from terratrain.data.axes import USUAL_NAMES, stored_coordinate, time_dimension, wrap_longitude
+from terratrain.data.dates import at_date, calendar_of, date_in
 from terratrain.data.gaps import RANGE_ATTRIBUTES, is_valid
+from terratrain.data.units import conversion
 from terratrain.errors import UserError
 
 _CHUNK_BYTES = 16 * 2**20
+_SAME_DEGREES = 1e-4
+_AS_THE_FIRST: dict[str, Any] = {"compat": "override", "combine_attrs": "override"}
+
+Parts = Mapping[str, xr.Dataset]  # by the files' names
 
 
-def combine(parts: Mapping[str, xr.Dataset]) -> xr.Dataset:
-    """By the files' names, which are for messages."""
-    _check_alike(parts)
-    combined = xr.combine_by_coords(
-        [_lazy(part) for part in parts.values()],
-        data_vars="minimal",
-        coords="minimal",
-        compat="override",
-        join="exact",
-        combine_attrs="drop_conflicts",
-    )
-    assert isinstance(combined, xr.Dataset)
+def combine(parts: Parts) -> xr.Dataset:
+    if not any(map(time_dimension, parts.values())):
+        parts = {file: _dated_by_name(file, part) for file, part in parts.items()}
+    parts = _in_like_units({file: lazy(part) for file, part in parts.items()})
+    parts, calendar = _on_like_time_axes(parts)
+    sites: dict[Any, dict[str, xr.Dataset]] = defaultdict(dict)
+    for file, part in parts.items():
+        sites[_lone_position(part)][file] = part
+    if len(sites) > 1 and None not in sites:
+        combined = _along_sites([_of_one_place(files) for files in sites.values()])
+    else:
+        combined = _of_one_place(parts)
+    if time := time_dimension(combined):
+        combined[time].encoding["calendar"] = calendar
     return combined
 
 
-def _check_alike(parts: Mapping[str, xr.Dataset]) -> None:
-    """xarray would join them anyway, under the first file's places and units."""
+def _dated_by_name(file: str, part: xr.Dataset) -> xr.Dataset:
+    date, _ = date_in(Path(file).stem)
+    return at_date(part, xr.Variable((), np.datetime64(date, "s"))) if date else part
+
+
+def _in_like_units(parts: Parts) -> Parts:
+    first_units: dict[Any, Any] = {}
+    for file, part in parts.items():
+        for name in part:
+            variable = part.variables[name]
+            if variable.chunks and (units := variable.attrs.get("units")):
+                wanted = variable.attrs["units"] = first_units.setdefault(name, units)
+                variable.data = conversion(units, wanted, f"{name} of {file}")(variable.data)
+    return parts
+
+
+def _on_like_time_axes(parts: Parts) -> tuple[Parts, str]:
+    """Of one name, calendar and type."""
+    axes = {file: part[time] for file, part in parts.items() if (time := time_dimension(part))}
+    if not axes:
+        return parts, ""
+    (first_file, first), alike = next(iter(axes.items())), dict(parts)
+    calendar, are_mixed = calendar_of(first), len({a.dtype.kind for a in axes.values()}) > 1
+    for file, axis in axes.items():
+        calendars = {calendar, calendar_of(axis)}
+        if len(calendars) > 1 and calendars != {"standard", "proleptic_gregorian"}:
+            raise _mismatch("calendars", first_file, file)
+        alike[file] = parts[file].rename({axis.name: first.name} if axis.name != first.name else {})
+        if are_mixed:  # numpy's dates end in 2262
+            alike[file] = alike[file].convert_calendar(calendar, str(first.name), use_cftime=True)
+    return alike, calendar
+
+
+def _lone_position(part: xr.Dataset) -> tuple[float, ...] | None:
+    found = [stored_coordinate(part, kind) for kind in USUAL_NAMES]
+    position = tuple(float(v.item()) for v in found if v is not None and v.size == 1)
+    return position if len(position) == 2 else None
+
+
+def _along_sites(sites: Sequence[xr.Dataset]) -> xr.Dataset:
+    time = time_dimension(sites[0])
+    lone = [[dim for dim, n in site.sizes.items() if n == 1 and dim != time] for site in sites]
+    points = [site.squeeze(dims) for site, dims in zip(sites, lone, strict=True)]
+    return xr.concat(points, "site", data_vars="all", coords="all", join="outer", **_AS_THE_FIRST)
+
+
+def _of_one_place(parts: Parts) -> xr.Dataset:
+    """Each variable joined along time, in the order of the files, then all side by side."""
+    _check_same_places(parts)
+    time = next(filter(None, map(time_dimension, parts.values())), None)
+    runs = defaultdict(list)
+    for part in parts.values():
+        for name in part:
+            if time in part[name].dims:
+                others = [key for key in part[name].coords if key != time]
+                runs[name].append(part[name].drop_vars(others))
+    series = [
+        xr.concat(run, str(time), join="exact", coords="minimal", **_AS_THE_FIRST)
+        for run in runs.values()
+    ]
+    for other in series[1:]:
+        if not series[0].indexes[time].isin(other.indexes[time]).any():
+            raise UserError(
+                f"{series[0].name!r} and {other.name!r} share no time stamp. Give both the same "
+                "stamps, or name the files of one only."
+            )
+    statics = [part.drop_dims([time], errors="ignore") for part in parts.values()]
+    static = xr.merge(statics, join="override", **_AS_THE_FIRST)
+    aligned = xr.align(*series, join="outer")
+    merged = xr.Dataset({one.name: one for one in aligned}, attrs=static.attrs)
+    return merged.merge(static, join="exact", **_AS_THE_FIRST)
+
+
+def _check_same_places(parts: Parts) -> None:
+    """xarray would join them anyway, under the first file's places."""
     first_seen: dict[str, tuple[str, np.ndarray]] = {}
     for file, part in parts.items():
         traits = {
-            f"units of {name!r}": np.array(part[name].attrs.get("units", "")) for name in part
+            f"{kind}s": wrap_longitude(found.values.astype(float))
+            for kind in USUAL_NAMES
+            if (found := stored_coordinate(part, kind)) is not None
         }
-        for kind in ("latitude", "longitude"):
-            if (coordinate := find_coordinate(part, kind)) is not None:
-                traits[f"{kind}s"] = np.nan_to_num(coordinate.values)
-        for trait, value in traits.items():
-            other, expected = first_seen.setdefault(trait, (file, value))
-            if not np.array_equal(value, expected):
-                raise UserError(
-                    f"The {trait} differ between {other} and {file}. Files of one source may "
-                    "differ in their times or their variables only: merge these into one first."
-                )
+        indexed = set(part.indexes) - {time_dimension(part)}
+        traits |= {f"values of {name!r}": part[name].values for name in indexed}
+        for trait, values in traits.items():
+            other, known = first_seen.setdefault(trait, (file, values))
+            if values.shape != known.shape or not (
+                np.allclose(values, known, 1e-7, _SAME_DEGREES, equal_nan=True)
+                if values.dtype.kind == "f"
+                else (values == known).all()
+            ):
+                raise _mismatch(trait, other, file)
 
 
-def _lazy(part: xr.Dataset) -> xr.Dataset:
+def _mismatch(trait: str, one: str, other: str) -> UserError:
+    return UserError(
+        f"The {trait} differ between {one} and {other}. Files of one source may differ in their "
+        "times, their variables or their single station: merge these into one first."
+    )
+
+
+def lazy(part: xr.Dataset) -> xr.Dataset:
     """In the file's own chunks or, where it has none, in bounded ones."""
     import dask
 
-    time, lazy = time_dimension(part), part.copy()
+    time, chunked_part = time_dimension(part), part.copy()
     for name in part:
         variable = part.variables[name]
         if time in variable.dims and variable.dtype.kind in "fiu":
@@ -61,5 +154,5 @@ def _lazy(part: xr.Dataset) -> xr.Dataset:
             kept = {k: v for k, v in variable.attrs.items() if k not in RANGE_ATTRIBUTES}
             mapping = {k: v for k, v in variable.encoding.items() if k == "grid_mapping"}
             values = chunked.where(is_valid(chunked, variable)).data
-            lazy[name] = xr.Variable(variable.dims, values, kept, mapping)
-    return lazy
+            chunked_part[name] = xr.Variable(variable.dims, values, kept, mapping)
+    return chunked_part

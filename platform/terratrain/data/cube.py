@@ -3,6 +3,8 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import cached_property
 from tempfile import TemporaryFile
 from typing import Any
 
@@ -10,13 +12,16 @@ import numpy as np
 import xarray as xr
 
 from terratrain.data.axes import (
+    USUAL_NAMES,
     find_coordinate,
+    map_dimensions,
     time_dimension,
     variable_along_time,
     wrap_longitude,
 )
 from terratrain.data.gaps import with_gaps
 from terratrain.data.region import FIRST_INDICES
+from terratrain.data.split import EARTH_RADIUS_KM, unit_vectors
 from terratrain.data.timeline import Period, Timeline
 from terratrain.environment import folder_in_home
 from terratrain.errors import UserError
@@ -43,35 +48,68 @@ class Cube:
                 )
         self.time = str(time_dimension(first))
         self.space = {str(dim): size for dim, size in first.sizes.items() if dim != self.time}
-        self.timeline = Timeline(dataset[self.time], period)
+        self.timeline = Timeline(dataset[self.time], period, self._same_at)
         self._cell_bytes = self.timeline.length * len(variables) * 4
+
+    def _same_at(self, *positions: int) -> bool:
+        pairs = (
+            [self._load(name, {self.time: slice(p, p + 1)}) for p in positions]
+            for name in self.variables
+        )
+        return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+
+    def make_room(self, variables: int) -> None:
+        """Keep tiles and bands small enough for so many more variables, which the reader adds."""
+        self._cell_bytes += self.timeline.length * variables * 4
 
     @property
     def is_one_block(self) -> bool:
         """Whether it is a single tile that `read` gives in a single band."""
         return math.prod(self.space.values()) * self._cell_bytes <= BLOCK_BYTES
 
+    @cached_property
+    def _coordinates(self) -> list[xr.DataArray]:
+        """The latitude and longitude, or neither."""
+        found = (find_coordinate(self.dataset, kind, self.space) for kind in USUAL_NAMES)
+        on_cells = [v for v in found if v is not None and set(v.dims) <= set(self.space)]
+        return on_cells if len(on_cells) == 2 else []
+
+    @property
+    def has_positions(self) -> bool:
+        return bool(self._coordinates)
+
     def positions(self, tile: Tile | None = None) -> tuple[np.ndarray, np.ndarray]:
         """The latitude and longitude of each cell."""
-        shape = self.shape(tile or {})
-        found = []
-        for kind in ("latitude", "longitude"):
-            coordinate = find_coordinate(self.dataset, kind)
-            if coordinate is None or not set(coordinate.dims) <= set(self.space):
-                raise UserError(
-                    f"The data has no {kind} for {self.variables[0]!r}. Add a coordinate named "
-                    f"{kind[:3]!r}, in degrees."
-                )
-            part = coordinate.variable.isel(tile, missing_dims="ignore").set_dims(shape)
-            found.append(part.values.astype(np.float64).ravel())
-        if (np.abs(found[0]) > 90).any():
+        if not self.has_positions:
+            raise UserError(
+                f"The data has no latitude and longitude for {self.variables[0]!r}. Add "
+                "coordinates named `lat` and `lon`, in degrees, or the grid's projection."
+            )
+        parts = (v.variable.isel(tile, missing_dims="ignore").compute() for v in self._coordinates)
+        lat, lon = (
+            part.set_dims(self.shape(tile or {})).values.astype(float).ravel() for part in parts
+        )
+        if (np.abs(lat) > 90).any():
             raise UserError("The latitudes are not in degrees: some pass 90. Convert them.")
-        return found[0], wrap_longitude(found[1])
+        return lat, wrap_longitude(lon)
+
+    def cell_km(self) -> float | None:
+        """A grid's spacing: from north to south, or else around its middle. Sites have none."""
+        dims = list({str(dim) for coordinate in self._coordinates for dim in coordinate.dims})
+        if len(dims) != 2 or min(self.space[dim] for dim in dims) < 2:
+            return None
+        if (lat := self._coordinates[0]).ndim == 1:
+            return EARTH_RADIUS_KM * float(np.radians(np.median(abs(np.diff(np.sort(lat))))))
+        middle = {dim: slice(size // 2 - 1, (size + 3) // 2) for dim, size in self.space.items()}
+        tile = {dim: middle[dim] if dim in dims else slice(1) for dim in self.space}
+        shape = [size for dim, size in self.shape(tile).items() if dim in dims]
+        points = unit_vectors(*self.positions(tile)).reshape(*shape, 3)
+        sides = [np.linalg.norm(np.diff(points, axis=axis), axis=-1).mean() for axis in (0, 1)]
+        return float(np.nan_to_num(EARTH_RADIUS_KM * np.sqrt(np.prod(sides)))) or None
 
     def areas(self, lat: np.ndarray) -> np.ndarray:
         """Relative areas of cells at these latitudes. Sites and projected cells count equally."""
-        axes = [find_coordinate(self.dataset, kind) for kind in ("latitude", "longitude")]
-        dims = {axis.dims for axis in axes if axis is not None and axis.ndim == 1}
+        dims = {axis.dims for axis in self._coordinates if axis.ndim == 1}
         return (np.cos(np.radians(lat)) if len(dims) == 2 else np.ones(len(lat))).astype("f4")
 
     def shape(self, tile: Tile) -> dict[str, int]:
@@ -205,17 +243,26 @@ class Cube:
 
     def on_grid(self, variables: Mapping[str, xr.Variable], **times: xr.Variable) -> xr.Dataset:
         """CF data on the source's coordinates in space, and on any that are given for time."""
-        positions = (find_coordinate(self.dataset, kind) for kind in ("latitude", "longitude"))
-        kept = {*self.dataset.coords, *(found.name for found in positions if found is not None)}
-        static = {
-            str(key): variable.compute()
-            for key, variable in self.dataset.variables.items()
-            if key in kept and self.time not in variable.dims and key != "time"
-        }
+        positions = [v.name for v in self._coordinates if v.name in self.dataset.variables]
+        on_cells = [key for key, v in self.dataset.coords.items() if set(v.dims) <= set(self.space)]
+        bounds = [self.dataset[key].encoding.get("bounds") for key in (*positions, *on_cells)]
+        kept = {*positions, *on_cells, *bounds} - {"time"}
+        static = {str(k): v.compute() for k, v in self.dataset.variables.items() if k in kept}
         for variable in static.values():
             # How the input stored them need not suit the output's format.
             meaning = {k: v for k, v in variable.encoding.items() if k in ("bounds", "calendar")}
             variable.encoding = meaning | {"_FillValue": None}
+        with suppress(UserError):  # GDAL takes the last two dimensions as y and x
+            last = [dim for dim in map_dimensions(self.dataset) if dim in self.space]
+            variables, static = (
+                {
+                    k: v.transpose(..., *last)
+                    if set(last) <= set(v.dims) and k not in bounds
+                    else v
+                    for k, v in some.items()
+                }
+                for some in (variables, static)
+            )
         return xr.Dataset(
             variables,
             static | times,

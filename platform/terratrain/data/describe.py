@@ -9,49 +9,54 @@ import xarray as xr
 from terratrain.data.axes import (
     find_coordinate,
     series_variables,
+    static_variables,
     time_dimension,
     variable_along_time,
     wrap_longitude,
 )
 from terratrain.data.cadence import Composite, describe_length, infer_cadence
 from terratrain.data.cube import BLOCK_BYTES
+from terratrain.data.dates import calendar_of
 from terratrain.data.gaps import is_valid
 from terratrain.data.source import open_source
 from terratrain.data.timeline import to_dates
 from terratrain.errors import UserError
 
-_CALENDARS = {"gregorian": "standard", "365_day": "noleap", "366_day": "all_leap"}
-
 
 def inspect(source: str | Path, variable: str | None = None) -> dict[str, Any]:
-    dataset = open_source(source)
+    with open_source(source) as dataset:
+        return _describe(dataset, variable)
+
+
+def _describe(dataset: xr.Dataset, variable: str | None) -> dict[str, Any]:
     variables = series_variables(dataset)
     data = variable_along_time(dataset, variable or variables[0])
     time = str(time_dimension(data))
-    dates = sorted(to_dates(data[time]))
-    calendar = str(data[time].encoding.get("calendar", "standard")).lower()
-    lat, lon = (find_coordinate(dataset, kind) for kind in ("latitude", "longitude"))
-    horizontal = {dim for found in (lat, lon) if found is not None for dim in found.dims}
-    locations, mean = _valid_values(data, horizontal or set(data.dims) - {time})
+    if not (dates := sorted(to_dates(data[time]))):
+        raise UserError(f"{data.name!r} has no time steps. Check how the file was written.")
+    lat, lon = (find_coordinate(dataset, kind, data.dims) for kind in ("latitude", "longitude"))
+    horizontal = set(data.dims) - {time} if lat is None or lon is None else {*lat.dims, *lon.dims}
+    locations, mean = _valid_values(data, horizontal)
     return {
         "variable": data.name,
         "units": data.attrs.get("units"),
         "variables": variables,
+        "static": static_variables(dataset, data.dims),
         "dimensions": dict(data.sizes),
         "steps": len(dates),
         "step": _describe_step(dates),
         "first": dates[0].isoformat(),
         "last": dates[-1].isoformat(),
-        "calendar": _CALENDARS.get(calendar, calendar),
+        "calendar": calendar_of(data[time]),
         "locations": locations,
-        "lat_range": None if lat is None else _range(lat.values),
-        "lon_range": None if lon is None else _range(wrap_longitude(lon.values)),
+        "lat_range": None if lat is None else _range(lat),
+        "lon_range": None if lon is None else _range(wrap_longitude(lon.astype(float))),
         "mean": mean,
     }
 
 
-def _range(values: np.ndarray) -> list[float]:
-    return [float(np.nanmin(values)), float(np.nanmax(values))]
+def _range(degrees: xr.DataArray) -> list[float]:
+    return [float(degrees.min()), float(degrees.max())]
 
 
 def _describe_step(dates: list) -> str:

@@ -16,9 +16,9 @@ from joblib import Parallel, delayed, parallel_config
 
 from terratrain.config.settings import Settings
 from terratrain.console import progress_bar
+from terratrain.data.paths import source_signature
 from terratrain.data.records import Plan, Record
 from terratrain.data.shards import FORMAT, MANIFEST, Shards, write_shards
-from terratrain.data.source import source_signature
 from terratrain.data.split import hold_out
 from terratrain.environment import core_count, folder_in_home
 from terratrain.errors import UserError

@@ -6,13 +6,14 @@ import numpy as np
 from h3.api import basic_int as h3
 from scipy.spatial import KDTree
 
+from terratrain.data.random import hashed
 from terratrain.data.records import Splits
 from terratrain.files import digest
 
 _LEVELS = range(2, 16)  # edges from 183 km down to a metre
 _ENOUGH_HEXAGONS = 40
 _PROBE_POINTS = 5000
-_EARTH_RADIUS_KM = 6371.0
+EARTH_RADIUS_KM = 6371.0
 
 
 def hexagons(lat: np.ndarray, lon: np.ndarray, level: int) -> np.ndarray:
@@ -24,9 +25,11 @@ def hexagons(lat: np.ndarray, lon: np.ndarray, level: int) -> np.ndarray:
 def hexagon_level(lat: np.ndarray, lon: np.ndarray) -> int:
     """The coarsest H3 level with enough hexagons to hold some out."""
     points = np.stack([lat, lon], axis=1)
-    if len(points) > _PROBE_POINTS:
-        points = points[np.linspace(0, len(points) - 1, _PROBE_POINTS).astype(int)]
-    points = np.unique(points[np.isfinite(points).all(axis=1)], axis=0)
+    points = points[np.isfinite(points).all(axis=1)]
+    if len(points) > _PROBE_POINTS:  # chosen by place, so that their order does not matter
+        draws = hashed(*np.round(points.T * 1e4).astype(np.int64))
+        points = points[draws <= np.partition(draws, _PROBE_POINTS)[_PROBE_POINTS]]
+    points = np.unique(points, axis=0)
     wanted = min(_ENOUGH_HEXAGONS, len(points) / 2)
     for level in _LEVELS:
         if len(np.unique(hexagons(points[:, 0], points[:, 1], level))) >= wanted:
@@ -45,20 +48,20 @@ def outline(hexagon: int) -> np.ndarray:
 
 def near_edge(lat: np.ndarray, lon: np.ndarray, hexagon: np.ndarray, km: float) -> np.ndarray:
     """Which points lie within `km` of their hexagon's outline."""
-    points, near = _unit_vectors(lat, lon), np.zeros(len(lat), bool)
+    points, near = unit_vectors(lat, lon), np.zeros(len(lat), bool)
     for name, members in _members(hexagon):
-        corners = _unit_vectors(*outline(name).T)
+        corners = unit_vectors(*outline(name).T)
         normals = np.cross(corners, np.roll(corners, 1, axis=0))
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
         sines = np.abs(points[members] @ normals.T).min(axis=1)
-        near[members] = np.arcsin(sines) * _EARTH_RADIUS_KM < km
+        near[members] = np.arcsin(sines) * EARTH_RADIUS_KM < km
     return near
 
 
 def near_others(lat: np.ndarray, lon: np.ndarray, hexagon: np.ndarray, km: float) -> np.ndarray:
     """Which points lie within `km` of a point of another hexagon."""
-    points, near = _unit_vectors(lat, lon), np.zeros(len(lat), bool)
-    chord = 2 * np.sin(min(km / _EARTH_RADIUS_KM, np.pi) / 2)
+    points, near = unit_vectors(lat, lon), np.zeros(len(lat), bool)
+    chord = 2 * np.sin(min(km / EARTH_RADIUS_KM, np.pi) / 2)
     labels = np.unique(hexagon, return_inverse=True)[1]
     # Two hexagons differ in some bit of their labels, so a few trees serve all pairs.
     for bit in range(int(labels.max(initial=0)).bit_length()):
@@ -75,9 +78,9 @@ def _members(hexagon: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
     return zip(names.tolist(), np.split(order, starts[1:]), strict=False)
 
 
-def _unit_vectors(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
+def unit_vectors(lat: np.ndarray, lon: np.ndarray) -> np.ndarray:
     lat, lon = np.radians(lat), np.radians(lon)
-    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=1)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], axis=-1)
 
 
 def hold_out(rows_by_group: Mapping[str, int], share: float, seed: int = 0) -> Splits:

@@ -5,14 +5,17 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from terratrain.data.paths import downloaded, files_of
 from terratrain.errors import UserError
+from terratrain.files import without_credentials
 
 Spellings = Mapping[str, Sequence[str]]  # our name for a column -> its headings, the best first
 Row = tuple[int, list[str]]  # the number that a spreadsheet shows, and the cells
@@ -20,8 +23,11 @@ Row = tuple[int, list[str]]  # the number that a spreadsheet shows, and the cell
 _SEPARATORS = ",;\t| "
 _HEADER_WITHIN = 50  # rows
 _MOST_BYTES = 100_000_000
+_BLANKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "--", "?", ".")
+_WITH_UNITS = re.compile(r"(.+?) ?[(\[](.*)[)\]]")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 _YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})\b,?(.*)"
+_COMPACT_DATES = {6: "%Y%m", 7: "%Y%j", 10: "%Y%m%d%H"}  # by their number of digits
 _SPREADSHEET_EPOCH = pd.Timestamp("1899-12-30")
 _POWERS = {"": 0, "k": 3, "m": 6, "b": 9, "g": 9, "t": 12}
 _NUMBER = (
@@ -41,13 +47,33 @@ class Table:
     headings: dict[str, str]  # our name -> the file's
     header: list[str]  # all of the file's
     separator: str = ","
+    units: dict[str, str] = field(default_factory=dict)  # from headings such as "rain (mm)"
 
     def __contains__(self, column: str) -> bool:
         return column in self.cells
 
-    def numbers(self, columns: Sequence[str]) -> pd.DataFrame:
-        """Columns of finite numbers. Ask for all at once: one settles what 1,234 is in another."""
+    def text(self, column: str) -> pd.Series:
+        """Empty for a column that is not there."""
+        return without_blanks(self.cells.get(column, pd.Series("", self.cells.index)))
+
+    def is_numeric(self, column: str) -> bool:
+        """Whether most of its first cells are numbers. The others are then mistakes."""
+        cells = self.text(column).loc[lambda text: text != ""][:200]
+        count = sum(np.isfinite([_number(cell, mark) for mark in ".,"]).any() for cell in cells)
+        return count > len(cells) / 2
+
+    def numbers(self, columns: Sequence[str], gaps: bool = False) -> pd.DataFrame:
+        """Columns of finite numbers, with NaN for blank cells if there may be `gaps`.
+
+        Ask for all at once: one settles what 1,234 is in another.
+        """
         cells = self.cells[list(columns)]
+        if gaps:
+            is_blank = pd.DataFrame({name: self.text(name) == "" for name in columns}, cells.index)
+            return replace(self, cells=cells.mask(is_blank, "0")).numbers(columns).mask(is_blank)
+        with suppress(ValueError):
+            if np.isfinite(plain := cells.astype(float)).all(axis=None):
+                return plain
         point, comma = (cells.map(_number, mark=mark).astype(float) for mark in ".,")
         best = comma if comma.count().sum() > point.count().sum() else point
         self.refuse(point.isna() & comma.isna(), "is not a number. Correct it or delete the row")
@@ -74,8 +100,17 @@ class Table:
         cells.update(year + "-" + month.str.zfill(2) + "-" + day.str.zfill(2) + short[4])
         serial = cells[cells.str.fullmatch(r"\d{5}([.,]\d+)?")].str.replace(",", ".").astype(float)
         cells.update((_SPREADSHEET_EPOCH + pd.to_timedelta(serial, "D").dt.round("s")).astype(str))
+        for digits, layout in _COMPACT_DATES.items():
+            compact = cells[cells.str.fullmatch(rf"\d{{{digits}}}")]
+            cells.update(
+                pd.to_datetime(compact, format=layout, errors="coerce")
+                .dt.strftime("%F %R")
+                .fillna("")
+            )
         # Without a year, the parser would make one up.
         dated = cells.where(cells.str.contains(r"\d{4}|[A-Za-z]{3}-\d\d"))
+        # It would take Feb-02 for a day of this year.
+        dated = dated.str.replace(r"^([A-Za-z]{3})-(\d\d)$", r"1-\1-\2", regex=True)
         times = pd.to_datetime(dated, format="mixed", utc=True, errors="coerce")
         self.refuse(times.isna().to_frame(column), "is not a time. Write it as 2019-05-12 18:30")
         return times.dt.tz_localize(None).astype("datetime64[s]")
@@ -88,16 +123,26 @@ class Table:
             raise UserError(f"{self.name}, row {number}: {cell} {problem}.")
 
 
-def read_table(source: str | Path | pd.DataFrame, spellings: Spellings, most_rows: int) -> Table:
-    """The columns that `spellings` names, whatever the case and punctuation of their headings."""
+def without_blanks(cells: pd.Series) -> pd.Series:
+    """As text, with the usual ways to write "nothing" made empty."""
+    cells = cells.fillna("").astype(str)
+    return cells.mask(cells.str.lower().isin(_BLANKS), "")
+
+
+def read_table(
+    source: str | Path | pd.DataFrame, spellings: Spellings, most_rows: int, others: bool = False
+) -> Table:
+    """The columns that `spellings` names, whatever the case and punctuation of their headings.
+
+    With `others`, the rest too, under their own headings. The files of a glob share one header.
+    """
     rows: Iterator[Row]
     if isinstance(source, pd.DataFrame):
         name, separator, header = "The table", ",", [str(column) for column in source.columns]
         rows = enumerate(([str(cell) for cell in row] for row in source.itertuples(False)), 1)
     else:
-        name, text = Path(source).name, _text(Path(source))
-        separator, header_row, header = _find_header(name, text, spellings)
-        rows = (row for row in _rows(name, text, separator) if row[0] > header_row)
+        name = Path(without_credentials(str(source))).name
+        separator, header, rows = _rows_of_files(source, spellings)
     body = dict(islice((row for row in rows if row[1] != header), most_rows + 1))
     if len(body) > most_rows:
         raise UserError(f"{name} has over {most_rows:,} rows, which is the limit. Keep fewer.")
@@ -110,18 +155,50 @@ def read_table(source: str | Path | pd.DataFrame, spellings: Spellings, most_row
         if _TOTAL.fullmatch(next(filter(None, cells), "")):
             raise UserError(f"{name}, row {number} sums up the other rows. Delete it.")
         cells += [""] * (len(header) - len(cells))
-    places = _places(header, spellings)
+    places, units = _places(header, spellings), {}
+    for place in sorted(set(range(len(header))) - set(places.values())) if others else ():
+        parts = _WITH_UNITS.fullmatch(header[place])
+        if (ours := parts[1] if parts else header[place]) and not ours.startswith("Unnamed: "):
+            places.setdefault(ours, place)
+            units |= {ours: parts[2]} if parts else {}
     for place in places.values():
         if [_plain(heading) for heading in header].count(_plain(header[place])) > 1:
             raise UserError(f"{name} has two columns named {header[place]!r}. Rename one.")
     columns = {ours: [cells[place] for cells in body.values()] for ours, place in places.items()}
     headings = {ours: header[place] for ours, place in places.items()}
-    return Table(name, pd.DataFrame(columns, list(body), dtype=object), headings, header, separator)
+    cells_by_row = pd.DataFrame(columns, list(body), dtype=object)
+    return Table(name, cells_by_row, headings, header, separator, units)
+
+
+def _rows_of_files(
+    source: str | Path, spellings: Spellings
+) -> tuple[str, list[str], Iterator[Row]]:
+    """The separator, the header, and the rows, whose numbers run on from file to file."""
+    try:
+        paths = [downloaded(name) for name in files_of(source)]
+    except (OSError, ValueError) as error:
+        raise UserError(without_credentials(f"Cannot read {source} ({error}). Check it.")) from None
+    first = _text(paths[0])
+    separator, _, header = _find_header(paths[0].name, first, spellings)
+
+    def rows() -> Iterator[Row]:
+        last = 0
+        for path in paths:
+            text, before = first if path == paths[0] else _text(path), last
+            found = _rows(path.name, text, separator)
+            if not any(cells == header for _, cells in islice(found, _HEADER_WITHIN)):
+                raise UserError(
+                    f"{path.name} and {paths[0].name} differ in their header. Give both one."
+                )
+            for number, cells in found:
+                yield (last := before + number), cells
+
+    return separator, header, rows()
 
 
 def _text(path: Path) -> str:
     try:
-        with path.expanduser().open("rb") as file:
+        with path.open("rb") as file:
             data = file.read(_MOST_BYTES + 1)
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}. Name a CSV file.") from None

@@ -1,7 +1,7 @@
 """A file's time axis, sorted, cut to a period and with its missing steps restored."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import timedelta
 
 import numpy as np
@@ -71,12 +71,25 @@ def days_in(duration: object) -> float:
 
 
 class Timeline:
-    """Steps are numbered from 0. File position `selected[i]` holds step `steps[i]`."""
+    """Steps are numbered from 0. File position `selected[i]` holds step `steps[i]`.
 
-    def __init__(self, time: xr.DataArray, period: Period | None = None) -> None:
+    A date may be repeated where `same_at` its two positions, as when files overlap.
+    """
+
+    def __init__(
+        self,
+        time: xr.DataArray,
+        period: Period | None = None,
+        same_at: Callable[[int, int], bool] = lambda *positions: False,
+    ) -> None:
         self._time = time
         given = to_dates(time)
         self.selected = np.flatnonzero(within(given, period)) if period else np.arange(len(given))
+        first_at = {given[position]: position for position in self.selected[::-1]}
+        repeats = (p for p in self.selected if first_at[given[p]] != p)
+        self.selected = np.setdiff1d(
+            self.selected, [p for p in repeats if same_at(first_at[given[p]], p)]
+        )
         given = [given[position] for position in self.selected]
         self.cadence = infer_cadence(sorted(given))
         steps = np.array([self.cadence.step(date) for date in given])

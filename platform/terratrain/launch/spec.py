@@ -12,9 +12,9 @@ from safetensors import safe_open
 from terratrain.config.compose import compose
 from terratrain.config.overrides import Config, dump
 from terratrain.config.settings import Settings
+from terratrain.data.paths import source_signature
 from terratrain.data.prepare import is_complete, prepare
 from terratrain.data.shards import Shards
-from terratrain.data.source import source_signature
 from terratrain.errors import UserError
 from terratrain.files import digest, without_credentials
 from terratrain.models.build import INITIAL_WEIGHTS, build_task

@@ -2,20 +2,8 @@
 
 import numpy as np
 
-from terratrain.errors import UserError
+from terratrain.data.units import conversion
 
-_METRES_IN = {
-    name: metres
-    for names, metres in {
-        "m,meter,metre": 1,
-        "cm,centimeter,centimetre": 0.01,
-        "mm,millimeter,millimetre": 0.001,
-        "km,kilometer,kilometre": 1000,
-        "ft,foot,feet": 0.3048,
-        "us survey foot": 1200 / 3937,
-    }.items()
-    for name in names.split(",")
-}
 _HIGHEST = 9000  # metres
 _CHASM = 20  # metres between one height and the next, which no terrain has
 _CLIFF = 1  # metres above a height of exactly 0, which no sand has
@@ -23,9 +11,7 @@ _MOST_VALUES, _FEWEST_LEVELS = 200_000, 8
 
 
 def metres_in(units: object, of: object) -> float:
-    if (name := str(units or "m").strip().lower().removesuffix("s")) not in _METRES_IN:
-        raise UserError(f"{of!r} is in {units!r}, which is no length. Give it in m.")
-    return _METRES_IN[name]
+    return conversion(units, "m", of).scale
 
 
 def real_range(metres: np.ndarray) -> tuple[float, float]:

@@ -12,7 +12,8 @@ import numpy as np
 import xarray as xr
 
 from terratrain.data.axes import map_dimensions, time_dimension, variable_along_time
-from terratrain.data.source import local_paths, open_source
+from terratrain.data.paths import NETCDF, RASTERS, local_paths
+from terratrain.data.source import open_source
 from terratrain.data.timeline import to_dates, within
 from terratrain.errors import UserError
 from terratrain_tasks.dunes import rescal
@@ -25,7 +26,7 @@ _METRES_A_DEGREE = 111_195
 
 def open_heights(source: Any, data: DuneData) -> xr.Dataset:
     files = _files(source)
-    if tiffs := [file for file in files if file.suffix.lower() in (".tif", ".tiff")]:
+    if tiffs := [file for file in files if file.suffix.lower() in RASTERS]:
         from terratrain_tasks.dunes.surveys import open_surveys
 
         return open_surveys(tiffs)
@@ -46,7 +47,7 @@ def _files(source: Any) -> list[Path]:
 
 def all_sources(data: DuneData) -> list["Source"]:
     """Files whose dates overlap are separate runs, and not parts of one."""
-    names = [file for file in _files(data.source) if file.suffix in (".nc", ".nc4")]
+    names = [file for file in _files(data.source) if file.suffix in NETCDF]
     parts = [open_source(name) for name in sorted(names)]
     spans = sorted(_span(part) for part in parts)
     if len(parts) > 1 and not any(after[0] <= before[1] for before, after in pairwise(spans)):
@@ -67,8 +68,6 @@ class Source:
         self.dataset, self.data = rescal.dated(dataset, data.frame_days), data
         self.name = data.target or "height"
         self.height = variable_along_time(self.dataset, self.name)
-        if (mapping := self.height.attrs.get("grid_mapping")) in self.dataset.data_vars:
-            self.height = self.dataset.set_coords(mapping)[self.name]
         self.time = str(time_dimension(self.height))
         self.y, self.x = map_dimensions(self.height)
         self.others = [str(d) for d in self.height.dims if d not in (self.time, self.y, self.x)]

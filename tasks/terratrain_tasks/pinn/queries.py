@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from terratrain.data.paths import NETCDF, is_zarr, suffix_of
 from terratrain.data.source import open_source
 from terratrain.data.table import read_table
 from terratrain.errors import UserError
 from terratrain.task import Arrays
 from terratrain_tasks.pinn.domain import Bounds
 
-_DATASETS = (".nc", ".nc4", ".zarr")
 _MOST_ROWS, _MOST_POINTS = 1_000_000, 50_000_000
 _GRID_POINTS = 40_000
 _SLACK = 1e-6  # of a coordinate's size, for values that were stored as float32
@@ -31,7 +31,7 @@ def means_grid(source: Any) -> bool:
 
 def is_table(source: Any) -> bool:
     if isinstance(source, str | Path):
-        return "://" not in str(source) and Path(source).suffix.lower() not in _DATASETS
+        return suffix_of(source) not in NETCDF and not is_zarr(source)
     return isinstance(source, pd.DataFrame)
 
 
@@ -44,7 +44,7 @@ def grid(bounds: Bounds, counts: Sequence[int] = ()) -> xr.Dataset:
 
 def open_points(source: Any, names: Sequence[str]) -> xr.Dataset:
     if not is_table(source):
-        return open_source(source)
+        return open_source(source, along_time=False)
     table = read_table(source, {name: spellings(name) for name in names}, _MOST_ROWS)
     numbers = table.numbers([name for name in names if name in table])
     along = names[0] if len(names) == 1 else "point"

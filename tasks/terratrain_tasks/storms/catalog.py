@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from terratrain.data.table import Table, read_table
+from terratrain.data.table import Table, read_table, without_blanks
 from terratrain.errors import UserError
 
 SENSORS = ("ir069", "ir107", "vil", "vis")
@@ -15,7 +15,6 @@ MOST_ROWS = 1_000_000
 _NEEDED = ("id", "file_name", "file_index", "img_type", "time_utc")
 _CORNERS = {"lat": ["llcrnrlat", "urcrnrlat"], "lon": ["llcrnrlon", "urcrnrlon"]}
 _OPTIONAL = ("minute_offsets", "episode_id", "event_type", "size_x", "size_y")
-_BLANKS = ("", "nan", "na", "n/a", "none", "null", "-")
 
 
 def read_catalog(path: Path, sensors: Sequence[str] = SENSORS) -> pd.DataFrame:
@@ -45,22 +44,12 @@ def read_catalog(path: Path, sensors: Sequence[str] = SENSORS) -> pd.DataFrame:
         file_name=names,
         time=table.times("time_utc"),
         offsets=_offsets(table),
-        episode=text_column(table, "episode_id").str.replace(r"[.,]0+$", "", regex=True),
+        episode=table.text("episode_id").str.replace(r"[.,]0+$", "", regex=True),
         **{name: _centre(table, corners) for name, corners in _CORNERS.items()},
     )
     if "event_type" in table:
-        rows["event_type"] = event_types(text_column(table, "event_type"))
+        rows["event_type"] = event_types(table.text("event_type"))
     return rows.drop_duplicates(["id", "sensor", "file_name", "file_index"])
-
-
-def text_column(table: Table, column: str) -> pd.Series:
-    return without_blanks(table.cells.get(column, pd.Series("", table.cells.index)))
-
-
-def without_blanks(cells: pd.Series) -> pd.Series:
-    """As text, with the usual ways to write "nothing" made empty."""
-    cells = cells.fillna("").astype(str)
-    return cells.mask(cells.str.lower().isin(_BLANKS), "")
 
 
 def event_types(cells: pd.Series) -> pd.Series:
@@ -81,7 +70,7 @@ def _offsets(table: Table) -> pd.Series | None:
 
 def _centre(table: Table, corners: list[str]) -> pd.Series:
     """NaN where a corner is not given."""
-    cells = pd.DataFrame({corner: text_column(table, corner) for corner in corners})
+    cells = pd.DataFrame({corner: table.text(corner) for corner in corners})
     plain = cells.replace({",": ".", "\N{MINUS SIGN}": "-"}, regex=True)
     degrees = plain.apply(pd.to_numeric, errors="coerce").astype(float)
     table.refuse((cells != "") & ~(degrees.abs() <= 360), "is not in degrees. Write it as -97.25")

@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from terratrain.data.source import open_source
-from terratrain.data.table import read_table
+from terratrain.data.table import read_table, without_blanks
 from terratrain.errors import UserError, unknown
-from terratrain_tasks.storms.catalog import MOST_ROWS, event_types, text_column, without_blanks
+from terratrain_tasks.storms.catalog import MOST_ROWS, event_types
 from terratrain_tasks.storms.sevir import is_sevir, open_sevir
 
 _SPELLINGS = {
@@ -30,7 +30,11 @@ def open_events(
     sensors: Sequence[str] | None = None,
     period: tuple[int | str, int | str] | None = None,
 ) -> xr.Dataset:
-    return open_sevir(source, sensors, period) if is_sevir(source) else open_source(source)
+    return (
+        open_sevir(source, sensors, period)
+        if is_sevir(source)
+        else open_source(source, along_time=False)
+    )
 
 
 class Events:
@@ -146,7 +150,7 @@ class Events:
 def _joined(table: pd.DataFrame, path: str, spellings: dict[str, list[str]]) -> pd.DataFrame:
     """With the columns of a table of labels, matched by id or else by time."""
     labels = read_table(path, spellings, MOST_ROWS)
-    columns = pd.DataFrame({name: text_column(labels, str(name)) for name in labels.cells})
+    columns = pd.DataFrame({name: labels.text(str(name)) for name in labels.cells})
     if "time" in labels:
         columns["time"] = labels.times("time")
     by_id = "id" in labels and (columns["id"].isin(table["id"]).any() or "time" not in labels)

@@ -15,6 +15,7 @@ from fsspec.implementations.local import LocalFileSystem
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from terratrain.data.paths import NETCDF, RASTERS, is_zarr, suffix_of
 from terratrain.errors import UserError, unknown
 from terratrain.files import digest, without_credentials
 from terratrain_tasks.storms.catalog import SENSORS, read_catalog
@@ -49,12 +50,10 @@ def is_sevir(source: Any) -> bool:
     """Whether the source names a catalog or its folder, and not a dataset."""
     if not isinstance(source, str | Path):
         return False
-    name = str(source).partition("?")[0].rstrip("/").lower()
-    if name.endswith((".nc", ".nc4", ".zarr")):
+    path, suffix = Path(source).expanduser(), suffix_of(source)
+    if suffix in NETCDF + RASTERS or suffix == ".zarr" or is_zarr(path):
         return False
-    path = Path(source).expanduser()
-    is_store = any((path / name).exists() for name in ("zarr.json", ".zgroup"))
-    return "://" in name or name.endswith(".csv") or (path.is_dir() and not is_store)
+    return "://" in str(source) or suffix == ".csv" or path.is_dir()
 
 
 class Folder:

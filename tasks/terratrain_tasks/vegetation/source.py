@@ -1,70 +1,51 @@
-"""The model's variables from a source's: as they are, or greenness from what it is made of."""
+"""A model's variables from a dataset's: in its units, with bad values as gaps."""
 
+import re
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from functools import cached_property
+from typing import Any
+from zlib import crc32
 
 import numpy as np
 import xarray as xr
 
-from terratrain.data.axes import series_variables, variable_along_time
+from terratrain.console import warn
+from terratrain.data.axes import series_variables, time_dimension, under_names, variable_along_time
 from terratrain.data.cube import Cube, Tile
+from terratrain.data.gaps import drop_usual_fills
+from terratrain.data.static import meanings, static_map
 from terratrain.data.timeline import Period
-from terratrain.errors import UserError
+from terratrain.data.units import Conversion, conversion, find_conversion
+from terratrain.errors import UserError, unknown
+from terratrain_tasks.vegetation import covariates, greenness
+from terratrain_tasks.vegetation.familiar import Familiarity
 from terratrain_tasks.vegetation.settings import VegetationData
+from terratrain_tasks.vegetation.split import sides
 
-_LONG_NAMES = {
-    "kndvi": "kernel normalized difference vegetation index",
-    "ndvi": "normalized difference vegetation index",
-}
-_LARGEST_NDVI = 1.2  # products overshoot 1 a little; stored integers reach thousands
-
-
-def _named(dataset: xr.Dataset, name: str) -> str | None:
-    return next((str(key) for key in dataset if str(key).lower() == name), None)
-
-
-def ingredients(dataset: xr.Dataset, target: str, data: VegetationData) -> list[str]:
-    """The target itself, NDVI, or red and near-infrared: the first that the source has."""
-    if _named(dataset, target.lower()) or target.lower() not in _LONG_NAMES:
-        return [target]
-    red, nir = data.red or _named(dataset, "red"), data.nir or _named(dataset, "nir")
-    has_bands = red in dataset and nir in dataset
-    index = _named(dataset, "ndvi")
-    if index and not (has_bands and data.red):
-        return [index]
-    return [str(red), str(nir)] if has_bands else [target]
+_PRECIPITATION = re.compile(r"precip|rainfall|^(pr|prcp|ppt|tp|rain)\b", re.IGNORECASE)
+_GOOD = re.compile(r"(good|best|clear|valid|ok)(_|$)", re.IGNORECASE)
 
 
 def choose_variables(dataset: xr.Dataset, data: VegetationData) -> list[str]:
-    """The target, then its drivers: by default, all else on the same grid."""
-    named = {data.red, data.nir, *(data.variables or ())} - {data.target}
-    for name in sorted(filter(None, named)):
+    """The target, then the drivers that change: by default, all else on the same grid."""
+    for name in filter(None, (data.red, data.nir)):
         variable_along_time(dataset, name)
-    names = data.variables or series_variables(dataset)
-    greenness = [name for name in names if name.lower() in _LONG_NAMES]
-    from_bands = ["kndvi"] * (len(ingredients(dataset, "kndvi", data)) == 2)
-    target = data.target or (from_bands if data.red else greenness or from_bands or names)[0]
-    made_of = ingredients(dataset, target, data)
-    if not _named(dataset, made_of[0].lower()) and target.lower() in _LONG_NAMES:
-        raise UserError(
-            f"The data has no {target!r}, no NDVI and no bands named red and nir. Name the bands "
-            f"with data.red and data.nir, or choose data.target from: {', '.join(names)}."
-        )
+    listed = [name for name in data.variables or () if not _is_static(dataset, name)]
+    for name in listed:
+        if name != data.target:
+            variable_along_time(dataset, name)
+    names = listed or [name for name in series_variables(dataset) if name != data.quality]
+    target = greenness.choose_target(dataset, names, data)
+    made_of = greenness.ingredients(dataset, target, data)
     grid = set(variable_along_time(dataset, made_of[0]).dims)
-    drivers = data.variables
-    if drivers is None:
-        drivers = [n for n in names if set(dataset[n].dims) == grid and n not in made_of]
-    return list(dict.fromkeys([target, *drivers]))
+    if data.variables is None:
+        listed = [n for n in names if set(dataset[n].dims) == grid and n not in made_of]
+    return list(dict.fromkeys([target, *listed]))
 
 
-def ndvi(red: np.ndarray, nir: np.ndarray) -> np.ndarray:
-    index = (nir - red) / np.where(nir + red > 0, nir + red, np.nan)
-    return np.where(np.abs(index) <= 1, index, np.nan)
-
-
-def kndvi(index: np.ndarray) -> np.ndarray:
-    """Water becomes a gap: squaring would turn its negative NDVI into green."""
-    return np.where(index >= 0, np.tanh(np.square(index)), np.nan)
+def _is_static(dataset: xr.Dataset, name: str) -> bool:
+    return name in dataset.variables and not time_dimension(dataset[name])
 
 
 def interpolated(series: np.ndarray, following: np.ndarray | None) -> np.ndarray:
@@ -80,27 +61,103 @@ def interpolated(series: np.ndarray, following: np.ndarray | None) -> np.ndarray
 
 
 class Source:
+    """`variables` are the `series`, led by the target, and then the static drivers."""
+
     def __init__(
         self,
         dataset: xr.Dataset,
-        variables: Sequence[str],
+        series: Sequence[str],
         data: VegetationData,
         period: Period | None = None,
     ) -> None:
-        self.variables, self._drops_fills = list(variables), data.drop_interpolated
-        target, *drivers = variables
-        self._made_of = ingredients(dataset, target, data)
-        self._is_derived = self._made_of[0].lower() != target.lower()
-        if missing := [name for name in (*self._made_of, *drivers) if name not in dataset]:
+        self.series, self.variables, self._data = list(series), list(series), data
+        target, *drivers = series
+        self._made_of = greenness.ingredients(dataset, target, data)
+        self._is_derived = self._made_of != [target]
+        names = [*self._made_of, *drivers]
+        if missing := [name for name in names if name not in dataset]:
             raise UserError(
                 f"The input lacks {', '.join(missing)}. The model needs all of: "
-                f"{', '.join(variables)}. Add or rename the variables."
+                f"{', '.join(series)}. Add or rename the variables."
             )
-        self.cube = Cube(dataset, [*self._made_of, *drivers], period)
+        self._quality = data.quality if data.quality in dataset.variables else None
+        if self._quality:
+            flags = dataset[self._quality]
+            self._good = _good_values(flags, data)
+            if time_dimension(flags):
+                numbers = flags.variable.astype("u1") if flags.dtype == bool else flags.variable
+                dataset = dataset.drop_vars(self._quality).assign({self._quality: numbers})
+                names.append(self._quality)
+        self.cube = Cube(dataset, names, period)
         self.timeline = self.cube.timeline
-        self.units = [dataset[n].attrs.get("units") for n in (self._made_of[0], *drivers)]
-        if self._is_derived:
-            self.units[0] = "1"
+        self.units = {name: dataset[name].attrs.get("units") for name in drivers}
+        self.units[target] = "1" if self._is_derived else dataset[target].attrs.get("units")
+        self._conversions = dict.fromkeys(series, Conversion())
+        self._static: dict[str, dict] = {}
+        self._maps: list[np.ndarray] = []
+        self._sides: np.ndarray | None = None
+        self.familiarity: Familiarity | None = None
+
+    @classmethod
+    def for_training(cls, dataset: xr.Dataset, data: VegetationData) -> "Source":
+        dataset = under_names(dataset, [*filter(None, [data.target]), *(data.variables or ())])
+        if data.quality and data.quality not in dataset.variables:
+            raise unknown("quality mask", data.quality, map(str, dataset))
+        source = cls(dataset, choose_variables(dataset, data), data, data.period)
+        listed = [name for name in data.variables or () if _is_static(dataset, name)]
+        source._add_static(covariates.chosen(source.cube, [*listed, *data.static]))
+        if data.split_mask:
+            source._sides = sides(static_map(source.cube, data.split_mask))
+        return source
+
+    @classmethod
+    def for_model(
+        cls, dataset: xr.Dataset, data: VegetationData, known: Familiarity, period: Period | None
+    ) -> "Source":
+        facts = known.facts
+        series = [name for name in facts["variables"] if name not in facts["static"]]
+        source = cls(under_names(dataset, series), series, data, period)
+        if data.quality and not source._quality:
+            warn(f"The input has no quality mask {data.quality!r}, so all its values count.")
+        for name, units in zip(series, facts["units"], strict=False):
+            source._conversions[name] = source.conversion(name, source.units[name], units)
+            source.units[name] = units
+        source._add_static(facts["static"])
+        source.familiarity = known
+        return source
+
+    def _add_static(self, drivers: dict[str, dict]) -> None:
+        self._static, self._maps = drivers, covariates.maps(self.cube, drivers)
+        self.variables += drivers
+        self.cube.make_room(len(drivers))
+
+    def conversion(self, name: str, given: str | None, wanted: str | None) -> Conversion:
+        if self.timeline.cadence.length == timedelta(days=1) and given and wanted:
+            # A day's total is also its rate.
+            pairs = ((given, wanted), (f"{given} / day", wanted), (given, f"{wanted} / day"))
+            given, wanted = next((pair for pair in pairs if find_conversion(*pair)), pairs[0])
+        found = conversion(given, wanted, name)
+        about = f"{name} {self.cube.dataset[name].attrs}" if name in self.cube.dataset else name
+        return Conversion(found.scale) if "anomal" in about.lower() else found
+
+    def facts(self) -> dict[str, Any]:
+        def is_rain(name: str) -> bool:
+            standard_name = self.cube.dataset[name].attrs.get("standard_name")
+            return bool(_PRECIPITATION.search(f"{name} {standard_name}"))
+
+        maps = [*self._maps, *([] if self._sides is None else [self._sides])]
+        cell_km = self.cube.cell_km()
+        return {
+            "variables": self.variables,
+            "units": [self.units.get(name) for name in self.variables],
+            # Rain is too skewed to standardise as it is. A target stays linear, for a right mean.
+            "logged": [name in self.series[1:] and is_rain(name) for name in self.variables],
+            "static": self._static,
+            "maps_crc32": [crc32(np.ascontiguousarray(values)) for values in maps],
+            "step_days": self.timeline.cadence.length / timedelta(days=1),
+            "cell_km": cell_km and float(f"{cell_km:.3g}"),
+            "year": self.year,
+        }
 
     @property
     def year(self) -> int:
@@ -116,32 +173,84 @@ class Source:
         gone = years_and_slots[:, 1:] / self.timeline.cadence.per_year
         return np.hstack([years_and_slots, gone]).astype(np.float32)
 
+    def positions(self, tile: Tile | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Series that have none all count as one place."""
+        if self.cube.has_positions:
+            return self.cube.positions(tile)
+        warn("The data has no latitudes and longitudes, so no hexagons are held out.")
+        nowhere = np.zeros(tuple(self.cube.shape(tile or {}).values())).ravel()
+        return nowhere, nowhere
+
+    def sides(self, tile: Tile, cells: np.ndarray) -> np.ndarray | None:
+        """Where the user's split mask puts these cells."""
+        return None if self._sides is None else self._at(self._sides, tile, cells)
+
+    def _at(self, values: np.ndarray, tile: Tile, cells: np.ndarray) -> np.ndarray:
+        return np.ravel(values[*(tile.get(dim, slice(None)) for dim in self.cube.space)])[cells]
+
     def read(self, tile: Tile, cells: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """As `Cube.read`, less the cells that have no value of the target."""
-        following = self.cube.after_period(self._made_of[0], tile) if self._drops_fills else None
+        drops_lines = self._data.drop_interpolated
+        following = self.cube.after_period(self._made_of[0], tile) if drops_lines else None
         for band, values in self.cube.read(tile, cells):
-            if self._drops_fills:
+            drop_usual_fills(values)
+            if drops_lines:
                 after = None if following is None else following[band]
                 values[interpolated(values[..., 0], after), 0] = np.nan
-            if self._is_derived:
-                target = self._derive(values)
-                values = values[..., len(self._made_of) - 1 :]
-                values[..., 0] = target
+            values = self._as_series(self._masked(values, tile, band))
             observed = ~np.isnan(values[..., 0]).all(axis=1)
-            yield (band, values) if observed.all() else (band[observed], values[observed])
+            if not observed.all():
+                band, values = band[observed], values[observed]
+            if self.familiarity:
+                self.familiarity.add(values)
+            yield band, self._with_static(values, tile, band)
 
-    def _derive(self, values: np.ndarray) -> np.ndarray:
-        index = ndvi(values[..., 0], values[..., 1]) if len(self._made_of) == 2 else values[..., 0]
-        if (largest := np.fmax.reduce(index, axis=None, initial=0)) > _LARGEST_NDVI:
-            raise UserError(
-                f"{self._made_of[0]!r} reaches {largest:g}, and kNDVI needs NDVI within -1 to 1. "
-                "Give the variable its scale_factor, or its _FillValue."
-            )
-        return kndvi(index) if self.variables[0].lower() == "kndvi" else index
+    @cached_property
+    def _static_quality(self) -> np.ndarray:
+        return static_map(self.cube, str(self._quality)).values
 
-    def labelled(self, name: str, values: np.ndarray, *leading: str) -> xr.Variable:
-        is_target = name == self.variables[0]
-        variable = self.cube.labelled(self._made_of[0] if is_target else name, values, *leading)
-        if is_target and self._is_derived:
-            variable.attrs = {"long_name": _LONG_NAMES[name.lower()], "units": "1"}
+    def _masked(self, values: np.ndarray, tile: Tile, cells: np.ndarray) -> np.ndarray:
+        if self._quality in self.cube.variables:
+            values[~np.isin(values[..., -1], self._good), 0] = np.nan
+            return values[..., :-1]
+        if self._quality:
+            values[~np.isin(self._at(self._static_quality, tile, cells), self._good), :, 0] = np.nan
+        return values
+
+    def _as_series(self, values: np.ndarray) -> np.ndarray:
+        if self._is_derived:
+            target = greenness.derive(self.series[0], self._made_of, values)
+            values = values[..., len(self._made_of) - 1 :]
+            values[..., 0] = target
+        for index, convert in enumerate(self._conversions.values()):
+            if convert != Conversion():
+                values[..., index] = convert(values[..., index].astype(float))
+        return values
+
+    def _with_static(self, values: np.ndarray, tile: Tile, cells: np.ndarray) -> np.ndarray:
+        if not self._maps:
+            return values
+        static = np.stack([self._at(one, tile, cells) for one in self._maps], axis=1)[:, None]
+        return np.dstack([values, np.repeat(static, values.shape[1], axis=1)])
+
+    def labelled(self, name: str, values: Any, *leading: str) -> xr.Variable:
+        """Back in the input's units."""
+        is_derived = self._is_derived and name == self.series[0]
+        values = self._conversions[name].inverse()(values)
+        variable = self.cube.labelled(self._made_of[0] if is_derived else name, values, *leading)
+        if is_derived:
+            variable.attrs = {"long_name": greenness.LONG_NAMES[name.lower()], "units": "1"}
         return variable
+
+
+def _good_values(quality: xr.DataArray, data: VegetationData) -> list[float]:
+    """Products disagree on whether 0 or 1 is good, so it is never guessed from the values."""
+    flags = meanings(quality)
+    named_good = [value for word, value in flags.items() if _GOOD.match(word)]
+    if good := data.quality_keep or named_good or [1.0] * (quality.dtype == bool):
+        return list(good)
+    legend = ", ".join(f"{value:g} {word}" for word, value in flags.items())
+    raise UserError(
+        f"Which values of {quality.name!r} are good? List them, as in data.quality_keep=[0,1]. "
+        + f"It has: {legend}." * bool(legend)
+    )

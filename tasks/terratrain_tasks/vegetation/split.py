@@ -8,19 +8,38 @@ from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
+import xarray as xr
 
 from terratrain.data.random import hashed
 from terratrain.data.records import Facts, Splits
 from terratrain.data.split import edge_km, hexagons, hold_out, near_edge, near_others
+from terratrain.data.static import meanings
 from terratrain.errors import UserError
 from terratrain_tasks.vegetation.settings import VegetationData
 
-# The last two hold the cells that a random split drew, and those that end too soon to be scored.
-CORE, RIM, DRAWN, ENDED = range(4)
+# DRAWN cells are held out one by one, at random or by a user's mask, which may leave some UNUSED.
+# ENDED ones stop too soon to be scored.
+CORE, RIM, DRAWN, ENDED, UNUSED = range(5)
+
+
+def _is_by_cell(data: VegetationData) -> bool:
+    return data.split == "random" or bool(data.split_mask)
+
+
+def sides(mask: xr.DataArray) -> np.ndarray:
+    """Each cell's part by a user's mask of 0 and 1, or of flags such as train and validation."""
+    named = {word.lower()[:3]: value for word, value in meanings(mask).items()}
+    train, held_out = named.get("tra", 0), named.get("val", named.get("tes", 1))
+    if not ((mask == train).any() and (mask == held_out).any()):
+        raise UserError(
+            f"The split mask {mask.name!r} needs cells of {train:g}, which train, and of "
+            f"{held_out:g}, which validate. Correct it, or drop data.split_mask."
+        )
+    return np.select([mask == train, mask == held_out], [CORE, DRAWN], UNUSED).astype("i1")
 
 
 def buffer_km(data: VegetationData, level: int) -> float:
-    if data.split == "random":
+    if _is_by_cell(data):
         return 0.0
     return edge_km(level) / 3 if data.buffer_km is None else data.buffer_km
 
@@ -49,19 +68,23 @@ def split(data: VegetationData, target: str, rows: Mapping[str, int]) -> tuple[S
     for name, count in rows.items():
         by_hexagon[name[:-2]] += count
     held_out = _held_out_hexagons(data, rows, by_hexagon)
-    if data.split == "random":
+    left_out = {name for name in rows if name[-1] == str(UNUSED)}
+    if _is_by_cell(data):
         validation = [name for name in rows if name[-1] == str(DRAWN)]
+        if data.split_mask and not 0 < len(validation) < len(rows) - len(left_out):
+            raise UserError(f"One side of the split mask has no {target!r}. Correct the mask.")
         validation = validation if len(validation) < len(rows) else []
     else:
         validation = [f"{hexagon}-{CORE}" for hexagon in held_out]
     unused = {*validation, *(f"{hexagon}-{part}" for hexagon in held_out for part in (RIM, ENDED))}
-    train = [name for name in rows if name not in unused]
+    train = [name for name in rows if name not in unused and name not in left_out]
     level = int(next(iter(rows))[1], 16)
     facts = {
         "hexagons": list(by_hexagon),
         "held_out": validation,
         "buffer_km": buffer_km(data, level),
-        "buffer_share": 1 - sum(rows[name] for name in train + validation) / by_hexagon.total(),
+        "buffer_share": 1
+        - sum(rows[n] for n in (*train, *validation, *left_out)) / by_hexagon.total(),
     }
     if not validation:  # a single place validates on its last years
         return {"train": train, "validation": train}, facts
@@ -72,7 +95,7 @@ def _held_out_hexagons(
     data: VegetationData, rows: Mapping[str, int], by_hexagon: Counter[str]
 ) -> list[str]:
     has_ended = all(name.endswith(f"-{ENDED}") for name in rows)
-    if data.split == "random" or len(by_hexagon) == 1 or has_ended:
+    if _is_by_cell(data) or len(by_hexagon) == 1 or has_ended:
         return []
     with_core = {name: count for name, count in by_hexagon.items() if f"{name}-{CORE}" in rows}
     if not with_core:

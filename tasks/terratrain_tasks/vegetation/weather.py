@@ -6,7 +6,7 @@ import numpy as np
 import xarray as xr
 
 from terratrain.data.axes import find_coordinate, time_dimension, wrap_longitude
-from terratrain.data.gaps import is_valid
+from terratrain.data.gaps import with_gaps
 from terratrain.data.region import REGION, crop
 from terratrain.data.source import open_source
 from terratrain.data.timeline import to_dates
@@ -25,7 +25,7 @@ class Scenario:
                 f"weather cannot be {weather!r}. Give {PREDICTED}, {CLIMATOLOGY} or a file."
             )
         self.source, self.steps, self.has_values = source, steps, False
-        dataset, drivers = open_source(weather), source.variables[1:]
+        dataset, drivers = open_source(weather), source.series[1:]
         if set(dataset.dims) & set(source.cube.space) and source.cube.dataset.encoding.get(REGION):
             dataset = crop(dataset, source.cube.dataset.encoding[REGION])
         self.given = {name: self._aligned(dataset[name]) for name in drivers if name in dataset}
@@ -36,9 +36,6 @@ class Scenario:
 
     def _aligned(self, driver: xr.DataArray) -> xr.Variable:
         cube, name, time = self.source.cube, str(driver.name), time_dimension(driver)
-        units, known = driver.attrs.get("units"), cube.dataset[name].attrs.get("units")
-        if units and known and units != known:
-            raise UserError(f"The weather's {name!r} is in {units}, not {known}. Convert it.")
         given = [date.isoformat() for date in to_dates(driver[time])] if time else []
         places = {date: place for place, date in enumerate(given)}
         wanted = [date.isoformat() for date in cube.timeline.dates(self.steps)[-self.steps :]]
@@ -76,7 +73,9 @@ class Scenario:
         for name, driver in self.given.items():
             part = driver.isel(cells, missing_dims="ignore").values.T
             index = self.source.variables.index(name)
-            values[..., index] = np.where(is_valid(part, driver), part, np.nan)
+            units = driver.attrs.get("units") or self.source.cube.dataset[name].attrs.get("units")
+            convert = self.source.conversion(name, units, self.source.units[name])
+            values[..., index] = convert(with_gaps(part, driver))
         self.has_values |= not np.isnan(values).all()
         return values
 

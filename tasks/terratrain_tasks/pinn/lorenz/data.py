@@ -1,7 +1,6 @@
 """Observations: times, and whichever of x, y and z are known at each."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -19,7 +18,6 @@ from terratrain_tasks.pinn.lorenz.synthetic import observe
 
 SEEN = tuple(f"seen_{name}" for name in STATES)  # the observed values, in a record
 _COLUMNS = ("t", *STATES)
-_MISSING = {"", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "--", "?", "."}
 _FEWEST_VALUES = 12  # twice the unknowns: three parameters, and the state at the start
 _LEAST_MOTION = 1e-6  # of the states' size
 
@@ -27,6 +25,11 @@ _LEAST_MOTION = 1e-6  # of the states' size
 def plan(data: LorenzData) -> Plan:
     if data.source and data.synthetic != SyntheticOrbit():
         raise UserError("data.synthetic is for generated data. Drop it, or drop data.source.")
+    if data.target:
+        raise UserError(
+            "This task fits the equations' parameters, and has no data.target. Choose the observed "
+            "states with data.variables=[x,z]."
+        )
     table = read_series(data.source or observe(data.synthetic))
     used = [name.lower() for name in data.variables or STATES]
     for name in set(used) - set(_COLUMNS):
@@ -64,15 +67,13 @@ def _from_table(source: Any) -> tuple[pd.DataFrame, bool]:
     if "t" not in table:
         raise UserError(f"{table.name} has no column t. Give it a header such as t,x,y,z.")
     names = [name for name in _COLUMNS if name in table]
-    cells = table.cells[names]
-    is_missing = cells.map(lambda cell: cell.lower() in _MISSING).astype(bool)
-    numbers = replace(table, cells=cells.mask(is_missing, "0")).numbers(names).mask(is_missing)
-    table.refuse(is_missing[["t"]], "is not a time. Fill it in or delete the row")
+    numbers = table.numbers(names, gaps=True)
+    table.refuse(numbers[["t"]].isna(), "is not a time. Fill it in or delete the row")
     return numbers, "origin" in table and bool((table.cells["origin"] == "synthetic").any())
 
 
 def _from_dataset(source: Any) -> tuple[pd.DataFrame, bool]:
-    dataset = open_source(source)
+    dataset = open_source(source, along_time=False)
     found = {name: v for name in _COLUMNS if (v := queries.variable(dataset, name)) is not None}
     if "t" not in found or any(v.ndim != 1 or v.dims != found["t"].dims for v in found.values()):
         raise UserError("Give t, and x, y and z along it, as series of one dimension.")
