@@ -21,7 +21,6 @@ from terratrain_tasks.vegetation.source import Source
 from terratrain_tasks.vegetation.weather import CLIMATOLOGY, PREDICTED, Scenario
 
 _STATES_A_BATCH = 2**21
-_MOST_SPREADS = 100
 
 
 class Forecast:
@@ -44,7 +43,7 @@ class Forecast:
         self.names = source.variables if self.mode == PREDICTED else source.variables[:1]
         self.seasons = source.seasons(series.steps_needed(self.year, steps))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def dataset(self) -> xr.Dataset:
         cube, target = self.source.cube, self.names[0]
         shape = (self.steps, *cube.space.values())
@@ -96,13 +95,10 @@ class Forecast:
     def _cells(self, past: np.ndarray, given: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Standardised means [cell, lead, variable] and quantiles [cell, lead, level]."""
         length, leads = past.shape[1], np.arange(1, self.steps + 1)
-        unknown = [(0, 0), (0, len(self.seasons) - length), (0, 0)]
-        values = np.pad(self.scales.standardize(past), unknown, constant_values=np.nan)
-        self._check_range(values[:, :length])
-        outlook = series.outlook(values, self.seasons, self.year)
-        recent = slice(length - self.forecaster.context, length)
-        ahead = outlook[:, length - 1 + known_lead(leads, self.year)]
-        history = self._tensor(values[:, recent]), self._tensor(outlook[:, recent])
+        values, context = self.scales.standardize(past), self.forecaster.context
+        outlook = series.outlook(values, self.seasons, self.year, first=length - context)
+        ahead = outlook[:, context - 1 + known_lead(leads, self.year)]
+        history = self._tensor(values[:, -context:]), self._tensor(outlook[:, :context])
         mean, offsets = self.forecaster.decode(
             self.forecaster(*history, last=True),
             self._tensor(ahead[:, :, None]),
@@ -110,21 +106,15 @@ class Forecast:
         )
         means = mean[:, :, 0].cpu().numpy()
         raw = Hindcast(leads, np.array([length - 1]), means[..., 0], offsets[:, :, 0].cpu().numpy())
-        found = self.blend(Linear(values, outlook, self.year), raw)
+        target = values[..., :1].copy()
+        linear = Linear(target, series.outlook(target, self.seasons, self.year), self.year)
+        found = self.blend(linear, raw)
         means[..., 0] = found.mean
         if self.mode != PREDICTED:
             usual = np.where(ahead[..., DOUBTS] < 1, ahead[..., NORMALS], np.nan)
             weather = usual if given is None else self.scales.standardize(given)
             means[..., 0] += self._effect(history, weather, ahead)
         return means, means[..., :1] + found.offsets
-
-    def _check_range(self, values: np.ndarray) -> None:
-        strays = (np.abs(values) > _MOST_SPREADS).sum(axis=(0, 1))
-        for variable in np.flatnonzero(strays > np.isfinite(values).sum(axis=(0, 1)) / 2):
-            raise UserError(
-                f"Most of {self.source.variables[variable]!r} is far outside what the model was "
-                "trained on. Check its units, scale_factor and fill value."
-            )
 
     def _effect(
         self, history: tuple[Tensor, Tensor], weather: np.ndarray, ahead: np.ndarray

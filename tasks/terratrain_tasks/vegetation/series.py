@@ -80,8 +80,8 @@ def _calendar(seasons: bytes) -> Arrays:
     return {"runs": runs, "season": np.column_stack([np.sin(angle), np.cos(angle)])}
 
 
-def outlook(values: np.ndarray, seasons: np.ndarray, year: int) -> np.ndarray:
-    """[cell, step, channel]: the season, the bends, and each variable's normal and doubt.
+def outlook(values: np.ndarray, seasons: np.ndarray, year: int, first: int = 0) -> np.ndarray:
+    """[cell, step - first, channel]: the season, the bends, and each variable's normal and doubt.
 
     The normal is the mean of the same season in earlier years, so it holds nothing from the
     future. Its doubt is 1 / (1 + years), and so 1 where there is no normal yet.
@@ -89,10 +89,10 @@ def outlook(values: np.ndarray, seasons: np.ndarray, year: int) -> np.ndarray:
     noisy normal, and the bends let the model smooth it as much as the data asks.
     `seasons` must run BEND_REACH steps past the last step whose bends are wanted.
     """
-    channels = np.empty((len(values), len(seasons), channel_count(values.shape[2])), np.float32)
+    channels = np.empty((len(values), len(seasons) - first, channel_count(values.shape[2])), np.float32)
     runs, season = calendar(seasons).values()
     for own, rows in zip(np.ascontiguousarray(values, np.float32), channels, strict=True):
-        fill_outlook(own, runs, season, reach(year), 0, rows)
+        fill_outlook(own, runs, season, reach(year), first, rows)
     return channels
 
 
