@@ -4,6 +4,7 @@ import argparse
 import json
 import os
 import platform
+import re
 from datetime import UTC, datetime
 from importlib import import_module
 from importlib.metadata import version
@@ -19,6 +20,7 @@ from harness import play
 from terratrain.environment import confine_caches
 
 ROWS = sorted(path.stem for path in Path(__file__).with_name("rows").glob("[!_]*.py"))
+LONG_ROWS = ("biomes", "commands", "dunes", "large_cube", "lorenz", "storms")  # hours, together
 THREAD_LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS")
 
 
@@ -64,8 +66,10 @@ def table(played):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"by default all: {', '.join(ROWS)}")
-    parser.add_argument("--only", default="", help="the contests whose names hold this text")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}")
+    parser.add_argument("--all", action="store_true", help=f"also {', '.join(LONG_ROWS)}")
+    parser.add_argument("--only", default="", metavar="REGEX", help="of the contests' names")
+    parser.add_argument("--without", metavar="TEXT", help="the entrants whose names hold this text")
     parser.add_argument("--repeats", type=int, help="by default, what each contest asks for")
     parser.add_argument("--threads", type=int, default=1, help="of each process")
     parser.add_argument("--smoke", action="store_true", help="tiny inputs, once: no real figures")
@@ -80,11 +84,16 @@ def main():
     report = {"format": 1, "started": started, "smoke": options.smoke, "hardware": hardware()}
     report["contests"] = []
     console.print(report["hardware"])
-    for row in options.rows or ROWS:
+    for row in options.rows or [row for row in ROWS if options.all or row not in LONG_ROWS]:
         with temporary_home() as folder:
             for contest in import_module(f"rows.{row}").contests(folder, options.smoke):
-                if options.only not in contest.name:
+                if not re.search(options.only, contest.name):
                     continue
+                if options.without:
+                    contest.ours, contest.peers = (
+                        {name: run for name, run in side.items() if options.without not in name}
+                        for side in (contest.ours, contest.peers)
+                    )
                 played = play(contest, options.repeats or (1 if options.smoke else contest.repeats))
                 console.print(table(played))
                 report["contests"].append({"row": row, **played, "load": os.getloadavg()[0]})

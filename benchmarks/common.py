@@ -6,6 +6,8 @@ from unittest.mock import patch
 
 from terratrain.plugins import task_class
 
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
 
 @contextmanager
 def temporary_home():

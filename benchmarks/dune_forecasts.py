@@ -1,20 +1,15 @@
-"""A dune model on Rescal fields, scored through `predict` alone, and timed beside Rescal.
+"""A dune model on Rescal fields, scored through `predict` alone.
 
     python benchmarks/dune_forecasts.py MODEL FIELD.nc [FIELD.nc ...]
 
-Each forecast sees the four frames up to frame 40, 50, 60, 70 or 80. The clock is this process's
-CPU time on one thread or, where there is a GPU, the wall's.
+Each forecast sees the four frames up to frame 40, 50, 60, 70 or 80.
 """
 
 import json
-import statistics
 import sys
-import time
 
 import numpy as np
-import torch
 import xarray as xr
-from threadpoolctl import threadpool_limits
 
 import terratrain
 from terratrain_tasks.dunes.baselines import baselines
@@ -22,7 +17,6 @@ from terratrain_tasks.dunes.origin import Origin
 from terratrain_tasks.dunes.source import Source
 
 ORIGINS, YEAR = (40, 50, 60, 70, 80), 9
-NAVAJO_M2 = 70_000e6
 VIEWS = {
     "as given": lambda h: h,
     "mirrored": lambda h: h[:, :, ::-1],
@@ -68,26 +62,6 @@ def accuracy(model, field, lead):
     return {"model": scores(ours, truths), "optical_flow": scores(flow, truths)}
 
 
-def speed(model, field, repeat, **options):
-    """A year of the field, laid so many times side by side."""
-    frames = viewed(history(field, ORIGINS[0]), lambda h: np.tile(h, repeat))
-    clock, times = time.perf_counter if torch.cuda.is_available() else time.process_time, []
-    with threadpool_limits(1):
-        for _ in range(max(40 // np.prod(repeat), 4)):
-            started = clock()
-            model.predict(frames, YEAR, **options)
-            times.append(clock() - started)
-    seconds = statistics.median(times[1:]) / np.prod(repeat)
-    area = field["height"][0].size * field.attrs["l0_m"] ** 2
-    return {
-        "fields": int(np.prod(repeat)),
-        "maps": options.get("maps", YEAR),
-        "ms_a_field": round(1000 * seconds, 3),
-        "times_rescal": round(YEAR * field.attrs["simulator_cpu_seconds_per_frame"] / seconds),
-        "navajo_hours": round(seconds * NAVAJO_M2 / area / 3600, 2),
-    }
-
-
 if __name__ == "__main__":
     model = terratrain.load(sys.argv[1])
     for path in sys.argv[2:]:
@@ -96,6 +70,3 @@ if __name__ == "__main__":
             for lead in (YEAR, 2 * YEAR):
                 figures = accuracy(model, viewed(field, view), lead)
                 print(json.dumps({"file": path, "view": name, "frames": lead} | figures))
-    for repeat in ((1, 1), (12, 6)):
-        for options in ({}, {"maps": 1}):
-            print(json.dumps(speed(model, field, repeat, **options)))

@@ -66,33 +66,37 @@ def timed():
 class Finished:
     cost: Cost
     output: str
-    peak_gb: float  # of the largest process
+    peak_gb: float  # of all its processes together, sampled
 
     @property
     def json(self):
         return json.loads(self.output.splitlines()[-1])
 
+    def result(self, **quality):
+        return Result(self.cost, quality=quality | {"peak_gb": self.peak_gb})
+
 
 def python(*arguments, code=0, **environment):
     """Run Python to its end. Nobody waits for Ray's processes, so their CPU time is sampled."""
-    command, sampled = [sys.executable, *map(str, arguments)], {}
+    command, sampled, peak = [sys.executable, *map(str, arguments)], {}, 0
     environment = os.environ | {name: str(value) for name, value in environment.items()}
     with TemporaryFile("w+") as output, TemporaryFile("w+") as errors:
         started = looked = time.perf_counter()
         child = psutil.Popen(command, stdout=output, stderr=errors, env=environment)
         while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
             time.sleep(0.005)
-            if time.perf_counter() - looked > 0.5:
+            if time.perf_counter() - looked > 0.2:
                 looked = time.perf_counter()
                 with suppress(psutil.Error):
-                    for process in [child, *child.children(recursive=True)]:
-                        sampled[process.pid] = sum(process.cpu_times()[:2])
+                    family = [child, *child.children(recursive=True)]
+                    sampled |= {process.pid: sum(process.cpu_times()[:2]) for process in family}
+                    peak = max(peak, sum(process.memory_info().rss for process in family))
         wall, (_, status, usage) = time.perf_counter() - started, ended
         output.seek(0), errors.seek(0)
         if os.waitstatus_to_exitcode(status) != code:
             raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()[-4000:]}")
         cost = Cost(wall, max(sum(usage[:2]), sum(sampled.values())))
-        return Finished(cost, output.read(), usage.ru_maxrss / 2**20)
+        return Finished(cost, output.read(), peak / 1e9)
 
 
 def command(*arguments, **options):

@@ -89,7 +89,9 @@ def outlook(values: np.ndarray, seasons: np.ndarray, year: int, first: int = 0) 
     noisy normal, and the bends let the model smooth it as much as the data asks.
     `seasons` must run BEND_REACH steps past the last step whose bends are wanted.
     """
-    channels = np.empty((len(values), len(seasons) - first, channel_count(values.shape[2])), np.float32)
+    channels = np.empty(
+        (len(values), len(seasons) - first, channel_count(values.shape[2])), np.float32
+    )
     runs, season = calendar(seasons).values()
     for own, rows in zip(np.ascontiguousarray(values, np.float32), channels, strict=True):
         fill_outlook(own, runs, season, reach(year), first, rows)

@@ -1,6 +1,6 @@
 """The Lorenz inverse problem in DeepXDE, with the settings of its documentation.
 
-python benchmarks/deepxde_lorenz.py OBSERVATIONS.csv   prints sigma, rho and beta as JSON, last.
+Given the observations' CSV, it prints sigma, rho and beta as JSON, last.
 """
 
 import json
