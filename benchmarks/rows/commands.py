@@ -25,7 +25,7 @@ TASKS = {
     "biomes": (["rows=8"], [], ["rows=128", "columns=225"], []),
     "dunes": (["series=2"], ["cpus=1"], ["cpus=1", "series=40"], ["trainer.steps=10"]),
     "storms": (["events=200"], [], ["events=20000"], ["model=tiny", "trainer.steps=30"]),
-    "lorenz": ([], [], ["points=250"], []),
+    "lorenz": ([], [], ["count=610"], []),
 }
 EVERY_TASKS = ("synth", "prepare", "train", "predict", "evaluate")
 VEGETATIONS = ("inspect", "sweep", "fit-law", "report", "rerun", "export", "import", "register")
