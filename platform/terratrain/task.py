@@ -216,6 +216,10 @@ class Task(nn.Module):
         """Lists that `terratrain predict` shows, and writes as CSV beside its output."""
         return {}
 
+    def figures(self, dataset: xr.Dataset, prediction: xr.Dataset) -> dict[str, Figure]:
+        """Pictures that `terratrain predict` writes beside its output, unasked."""
+        return {}
+
     def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure | None:
         """A picture of what `predict` gave for this input."""
         return None

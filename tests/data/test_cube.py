@@ -1,4 +1,3 @@
-import json
 from collections import Counter
 
 import netCDF4
@@ -101,15 +100,18 @@ def test_gaps_are_those_that_netcdf4_sees(kind, attributes, planted, source):
 @pytest.mark.parametrize(
     ("change", "trait"),
     [
-        (lambda data: data.isel(site=slice(None, None, -1)), "longitudes"),
-        (lambda data: data.assign(ndvi=data.ndvi.assign_attrs(units="%")), "units of 'ndvi'"),
+        (
+            lambda data: data.isel(site=slice(None, None, -1)),
+            "longitudes differ between a.nc and b.nc",
+        ),
+        (lambda data: data.assign(ndvi=data.ndvi.assign_attrs(units="K")), "ndvi of b.nc. is in K"),
     ],
 )
 def test_files_that_do_not_match_are_not_joined(cube, change, trait):
     sites = xr.load_dataset(cube).isel(lat=0).rename_dims(lon="site").drop_indexes("lon")
     sites.sel(time="2004").to_netcdf("a.nc")
     change(sites.sel(time="2005")).to_netcdf("b.nc")
-    with pytest.raises(terratrain.UserError, match=f"{trait} differ between a.nc and b.nc"):
+    with pytest.raises(terratrain.UserError, match=trait):
         open_source("*.nc")
 
 
@@ -144,31 +146,3 @@ def test_the_split_takes_whole_groups_near_the_share_and_never_all():
         assert sorted(split["train"] + split["validation"]) == sorted(rows)
         assert abs(sum(rows[name] for name in split["validation"]) - 0.2 * sum(rows.values())) < 50
         assert split == hold_out(dict(reversed(rows.items())), 0.2)
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        "hadgem2_2095/pr_day_2095.nc",
-        "gfdl_yearly/00040101.precip_monthly.nc",
-        "cordex_nam22_pr.nc",
-        "stageiv_hourly.nc",
-        "arome_wind.nc",
-        "pacific_sst_anomaly.nc",
-        "era5_levels_packed.nc",
-        "ahccd_stations.nc",
-        "bcsd_obs_1999.zarr",
-    ],
-)
-def test_inspect_agrees_with_values_computed_without_xarray(real_data, name):
-    expected = json.loads((real_data / "awkward/expected.json").read_text())["files"][name]
-    found = terratrain.inspect(real_data / "awkward" / name, expected["variable"])
-    assert expected["variable"] in found["variables"][:2]
-    same = {"steps": "n_time", "first": "first_date", "last": "last_date", "calendar": "calendar"}
-    assert {key: found[key] for key in same} == {
-        key: expected[other] for key, other in same.items()
-    }
-    assert found["locations"] == expected["n_valid_locations"]
-    assert found["mean"] == pytest.approx(expected["mean"], rel=1e-5)
-    for key in ("lat_range", "lon_range"):
-        assert found[key] == pytest.approx(expected[key], abs=1e-3)

@@ -153,7 +153,7 @@ def test_given_weather_makes_a_scenario_that_follows_it(model, data):
         (lambda data: data.sel(time=slice("2010-02")), "no 'precipitation' for 2010-03-06"),
         (lambda data: data.resample(time="D").ffill(), "Resample it"),
         (lambda data: data.assign_coords(lat=data.lat + 0.1), "not on the input's grid"),
-        (lambda data: data.assign(temperature=data.temperature.assign_attrs(units="K")), "is in K"),
+        (lambda data: data.assign(temperature=data.temperature.assign_attrs(units="m")), "is in m"),
     ],
 )
 def test_weather_that_does_not_fit_is_refused(model, data, weather, cause):
@@ -170,7 +170,7 @@ def test_a_mistyped_option_is_named(model, data):
     ("change", "cause"),
     [
         (lambda data: data.drop_vars("temperature"), "lacks temperature"),
-        (lambda data: data.assign(temperature=data.temperature.assign_attrs(units="K")), "is in K"),
+        (lambda data: data.assign(temperature=data.temperature.assign_attrs(units="m")), "is in m"),
         (lambda data: data.assign(ndvi=data.ndvi * 1e4), "far outside"),
         (lambda data: data.resample(time="MS").mean(), "steps are 30.4 days"),
         (lambda data: data.isel(time=slice(20)), "fewer than the model's context"),

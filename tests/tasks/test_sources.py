@@ -17,7 +17,7 @@ from terratrain.data.cube import Cube
 from terratrain.data.region import crop
 from terratrain.data.shards import Shards
 from terratrain.data.source import open_source
-from terratrain_tasks.vegetation.source import kndvi, ndvi
+from terratrain_tasks.vegetation.greenness import kndvi, ndvi
 
 
 def test_kndvi_has_the_published_values_and_masks_water():

@@ -182,7 +182,9 @@ def test_real_modis_forecasts_beat_the_baselines(real_data):
     model, data = terratrain.load(run.model_uri), xr.load_dataset(source)
     data = data.isel(lat=slice(None, None, 3), lon=slice(None, None, 3))
     origins = range(data.sizes["time"] - 92, data.sizes["time"])
-    errors = [model.predict(data.isel(time=slice(n)), 1).ndvi - data.ndvi for n in origins]
+    errors = [
+        model.predict(data.isel(time=slice(n)), 1, force=True).ndvi - data.ndvi for n in origins
+    ]
     assert errors[0].time.dt.year == 2021
     assert np.sqrt((xr.concat(errors, "time") ** 2).mean()) < 0.0425  # damped anomaly persistence
 

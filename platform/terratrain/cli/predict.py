@@ -2,11 +2,13 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from terratrain.api import load
 from terratrain.config.overrides import parse_options
+from terratrain.data.paths import files_of
 from terratrain.data.write import check_output, csv_text, write_dataset
 from terratrain.errors import UserError
 from terratrain.files import atomic
@@ -21,7 +23,7 @@ def predict_to_file(
     options: Sequence[str] = (),
 ) -> dict[str, Any]:
     check_output(output)
-    if source and output.resolve() == Path(source).resolve():
+    if source and _is_part_of(output, source):
         raise UserError(f"The output would replace the input, {source}. Choose another name.")
     if plot and plot.suffix not in (".png", ".pdf", ".svg"):
         raise UserError(f"Cannot tell the format of {plot}. End its name in .png, .pdf or .svg.")
@@ -39,16 +41,33 @@ def predict_to_file(
         with atomic(path) as draft:
             draft.write_text(csv_text(table), encoding="utf-8")
         tables[name] = {"path": str(path), "rows": json.loads(table.to_json(orient="records"))}
-    plot = plot or (output.with_suffix(".map.png") if tables else None)
-    figure = model.task.plot(dataset, prediction) if plot else None
-    if plot and figure:
-        plot.parent.mkdir(parents=True, exist_ok=True)
-        with atomic(plot) as draft:
-            figure.savefig(draft, format=plot.suffix[1:], dpi=110)
+    if plot:
+        figures = {plot: model.task.plot(dataset, prediction)}
+    else:
+        unasked = model.task.figures(dataset, prediction)
+        figures = {output.with_suffix(f".{name}.png"): one for name, one in unasked.items()}
+    drawn = [_save(figure, path) for path, figure in figures.items() if figure]
     return {
         "output": str(output),
         "variables": list(prediction.data_vars),
         "sizes": dict(prediction.sizes),
         "tables": tables,
-        "plot": str(plot) if figure else None,
+        "plot": drawn[0] if drawn else None,
+        "warning": prediction.attrs.get("warning"),
     }
+
+
+def _is_part_of(output: Path, source: str) -> bool:
+    """The word `grid` and the like name no file."""
+    with suppress(UserError):
+        return "://" not in source and output.resolve() in {
+            Path(n).resolve() for n in files_of(source)
+        }
+    return False
+
+
+def _save(figure: Any, path: Path) -> str:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:], dpi=110)
+    return str(path)

@@ -26,8 +26,8 @@ _TIME_NAME = re.compile(r"t|.*times?|time_.*|dates?|datetime|days?|months?|years
 _YEAR = r"(?<!\d)(?P<Y>1[89]\d\d|2[0-2]\d\d)"
 _DAY = rf"{_YEAR}(?P<_>[-_./]?)(?P<m>\d\d)(?P=_)(?P<d>\d\d)"
 _DATES_IN_TEXT = (
-    rf"{_DAY}[T_ -]?(?P<H>\d\d)[:_-]?(?P<M>\d\d)(?:[:_-]?(?P<S>\d\d))?Z?(?!\d)",
-    rf"{_DAY}[T_]?(?P<H>\d\d)(?![\da-zA-Y])",
+    rf"{_DAY}[T_ -]?(?P<H>\d\d)[:_-]?(?P<M>\d\d)(?:[:_-]?(?P<S>\d\d))?Z?(?![\dm])",
+    rf"{_DAY}T?(?P<H>\d\d)Z?(?![\dm])",
     rf"{_DAY}(?!\d)",
     rf"{_YEAR}[-_.]?(?:doy)?(?P<j>\d\d\d)(?!\d)",
     rf"{_YEAR}[-_.M]?(?P<m>\d\d)(?![-_./]?\d)",

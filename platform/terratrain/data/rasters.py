@@ -111,7 +111,8 @@ def _by_variable(bands: Sequence[Band]) -> Iterator[tuple[str, list[Band]]]:
             variables[tuple(band.words) if repeats else ()].append(band)
         for some in variables.values():
             shared = [word for word in some[0].words if all(word in band.words for band in some)]
-            yield "_".join(shared) or "value", sorted(some, key=lambda band: band.date or 0)
+            name = "value" if shared in ([], ["x"], ["y"], ["time"]) else "_".join(shared)
+            yield name, sorted(some, key=lambda band: band.date or 0)
 
 
 def _stacked(name: str, bands: list[Band], grid: rasterio.DatasetReader) -> xr.DataArray:

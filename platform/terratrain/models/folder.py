@@ -8,6 +8,7 @@ import inspect
 import json
 import shutil
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -138,7 +139,9 @@ class Model:
         known = list(inspect.signature(self.task.predict).parameters)[2:]
         for name in options.keys() - known:
             raise unknown("option", name, known)
-        prediction = self.task.predict(self.task.open(data), horizon, **options)
+        dataset = self.task.open(data)
+        with nullcontext() if isinstance(data, type(dataset)) else dataset:
+            prediction = self.task.predict(dataset, horizon, **options)
         return prediction.assign_attrs(
             source=f"terratrain {self.config['task']}, run {self.run_id}"
         )

@@ -1,6 +1,7 @@
 """A dataset's variables over one or two periods, in the model's units and on one mask."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ from scipy import sparse
 
 from terratrain.data.axes import series_variables, variable_along_time
 from terratrain.data.timeline import Period
+from terratrain.data.units import conversion
 from terratrain.errors import UserError
 from terratrain_tasks.biomes.grid import Grid
 from terratrain_tasks.biomes.series import Series
-from terratrain_tasks.biomes.units import Conversion, kind_of, spelling
+from terratrain_tasks.biomes.units import Conversion, kind_of
 from terratrain_tasks.biomes.years import Years
 
 _TROPIC = 23.44
@@ -56,14 +58,11 @@ class Source:
                 f"The model knows {len(facts['seasons'])} seasons a year, and the input has "
                 f"{len(source.periods[0].seasons)}. Resample the input."
             )
-        for name, conversion, known in zip(
-            variables, source.conversions, facts["units"], strict=True
-        ):
-            if spelling(conversion.units) != spelling(known):
-                raise UserError(
-                    f"The units of {name!r} are {conversion.units!r}, and the model knows "
-                    f"{known!r}. Convert it, or correct its units attribute."
-                )
+        for index, (own, known) in enumerate(zip(source.conversions, facts["units"], strict=True)):
+            more = conversion(own.units, known, variables[index])
+            source.conversions[index] = replace(
+                own, units=known, scale=own.scale * more.scale, offset=more(own.offset)
+            )
         return source
 
     def hemisphere_to_turn(self, align: bool | None) -> int:
@@ -86,8 +85,8 @@ class Source:
         valid, found = np.ones(len(is_turned), bool), []
         for years, transform in zip(self.periods, transforms, strict=True):
             row = []
-            for name, conversion in zip(self.variables, self.conversions, strict=True):
-                row.append(series := Series(years, name, conversion, is_turned, transform))
+            for name, convert in zip(self.variables, self.conversions, strict=True):
+                row.append(series := Series(years, name, convert, is_turned, transform))
                 valid &= series.is_valid
                 if not valid.any():
                     raise UserError(_why_no_cells(name, years, series))

@@ -271,6 +271,9 @@ class Biomes(Task):
         table.insert(1, "cells", cells.to_numpy())
         return {"biomes": table}
 
+    def figures(self, dataset: xr.Dataset, prediction: xr.Dataset) -> dict[str, Figure]:
+        return {"map": self.plot(dataset, prediction)}
+
     def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure:
         from terratrain_tasks.biomes.canvas import Canvas
         from terratrain_tasks.biomes.plots import Plots

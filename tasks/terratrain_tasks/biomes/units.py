@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import xarray as xr
 
+from terratrain.data.units import find_conversion
+
 PRECIPITATION, MINIMUM, MAXIMUM, MEAN = "precipitation", "minimum", "maximum", "mean"
 CELSIUS, MILLIMETRES = "degC", "mm/month"
 
@@ -15,13 +17,6 @@ _NAMES = {
     MEAN: "tas t2m tmean tavg tave tg tmp tair air temp temperature airtemperature",
 }
 _PRECIPITATION = r"(lwe_(thickness_of_)?)?(precipitation|rainfall)_(amount|flux|rate)"
-_DEGREES = {
-    "c|celsius|centigrade": (1, 0),
-    "k|kelvins?": (1, -273.15),
-    "f|fahrenheit": (5 / 9, -160 / 9),
-}
-_DEPTHS = {r"mm|millimet(?:er|re)s?|kgm-2": 1, "cm": 10, "in|inch|inches": 25.4, "m": 1000}
-_DAYS = {"s|sec|second": 1 / 86400, "h|hr|hour": 1 / 24, "d|day": 1, "a|yr|year": 365.25}
 
 
 def kind_of(variable: xr.DataArray) -> str:
@@ -37,12 +32,6 @@ def kind_of(variable: xr.DataArray) -> str:
     return "" if re.match("sea_|soil_", standard) else by_name
 
 
-def spelling(units: str) -> str:
-    """One spelling of "m s-1", "m/s" and "m s**-1"."""
-    tight = re.sub(r"[\s_.*^]", "", re.sub(r"\bper\b", "/", units.lower()))
-    return re.sub(r"/([a-z]+)$", r"\1-1", tight.replace("/m/m", "m-2").replace("/m2", "m-2"))
-
-
 @dataclass(frozen=True)
 class Conversion:
     units: str  # after it
@@ -53,27 +42,24 @@ class Conversion:
     @classmethod
     def of(cls, variable: xr.DataArray, units: str, step_days: float) -> "Conversion":
         """Units that it does not know stay as they are."""
-        kind, spelled = kind_of(variable), spelling(units)
-        if kind == PRECIPITATION:
-            return cls._of_precipitation(spelled, step_days) or cls(units)
-        about = f"{variable.name} {variable.attrs}".lower()
-        if kind or "anomal" not in about:
-            for names, (scale, offset) in _DEGREES.items():
-                if re.fullmatch(f"(°|deg|degrees?)?({names})", spelled):
-                    return cls(CELSIUS, scale, offset)
+        kind, about = kind_of(variable), f"{variable.name} {variable.attrs}".lower()
+        if kind == PRECIPITATION and units:
+            return cls._of_precipitation(units, step_days) or cls(units)
+        if units and (kind or "anomal" not in about) and (found := find_conversion(units, CELSIUS)):
+            return cls(CELSIUS, found.scale, found.offset)
         return cls(units)
 
     @classmethod
-    def _of_precipitation(cls, spelled: str, step_days: float) -> "Conversion | None":
+    def _of_precipitation(cls, units: str, step_days: float) -> "Conversion | None":
         is_monthly = 28 <= step_days <= 31
-        for depths, millimetres in _DEPTHS.items():
-            # Monthly files in metres hold either totals or daily means, so those stay unknown.
-            if re.fullmatch(depths, spelled) and not (is_monthly and spelled == "m"):
-                scale = millimetres / (1 if is_monthly else step_days)
-                return cls(MILLIMETRES, scale, is_daily_rate=not is_monthly)
-            if re.fullmatch(f"({depths})(m|mo|mon|month)-1", spelled):
-                return cls(MILLIMETRES, millimetres)
-            for times, days in _DAYS.items():
-                if re.fullmatch(f"({depths})({times})-1", spelled):
-                    return cls(MILLIMETRES, millimetres / days, is_daily_rate=True)
-        return None
+        if re.search(r"/ ?m$|mo(n|nth)?\b", units) and (
+            total := find_conversion(units, MILLIMETRES)
+        ):
+            return cls(MILLIMETRES, total.scale)
+        if rate := find_conversion(units, "mm/day"):
+            return cls(MILLIMETRES, rate.scale, is_daily_rate=True)
+        depth = find_conversion(units, "mm")
+        # Monthly files in metres hold either totals or daily means, so those stay unknown.
+        if not depth or (is_monthly and depth.scale == 1000):
+            return None
+        return cls(MILLIMETRES, depth.scale / (1 if is_monthly else step_days), 0, not is_monthly)

@@ -174,6 +174,9 @@ class Dunes(Task):
 
         return {"risk": warnings_table(prediction)}
 
+    def figures(self, dataset: xr.Dataset, prediction: xr.Dataset) -> dict[str, Figure]:
+        return {"map": self.plot(dataset, prediction)} if "asset_name" in prediction else {}
+
     def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure:
         from terratrain_tasks.dunes import plots
 

@@ -1,9 +1,7 @@
 """From a cube to records: each holds the whole series of some cells of one hexagon."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import timedelta
 from functools import partial
 
 import numpy as np
@@ -17,11 +15,10 @@ from terratrain_tasks.vegetation import split
 from terratrain_tasks.vegetation.loops import fill_sums
 from terratrain_tasks.vegetation.series import BEND_REACH, take_logs
 from terratrain_tasks.vegetation.settings import VegetationData
-from terratrain_tasks.vegetation.source import Source, choose_variables
+from terratrain_tasks.vegetation.source import Source
 
 _RECORD_BYTES, _RECORD_CELLS = 2**18, 64
 _SUMS = ["negatives", "value_count", "value_sum", "value_squares", "change_count", "change_squares"]
-_PRECIPITATION = re.compile(r"precip|rainfall|^(pr|prcp|ppt|tp|rain)\b", re.IGNORECASE)
 
 
 def held_out_steps(source: Source, share: float) -> int:
@@ -34,23 +31,13 @@ def held_out_steps(source: Source, share: float) -> int:
 
 def plan(data: VegetationData) -> Plan:
     dataset = crop(open_source(data.source), data.region)
-    source = Source(dataset, choose_variables(dataset, data), data, data.period)
+    source = Source.for_training(dataset, data)
     timeline, level = source.timeline, data.hexagon_level
     train_steps = timeline.length - held_out_steps(source, data.validation_share)
     if level is None and not source.cube.is_one_block:
-        level = hexagon_level(*source.cube.positions())
-    # Rain is too skewed to standardise as it is. A target stays linear, so that its mean is right.
-    logged = [False] + [
-        bool(_PRECIPITATION.search(f"{name} {dataset[name].attrs.get('standard_name')}"))
-        for name in source.variables[1:]
-    ]
+        level = hexagon_level(*source.positions())
     dates = timeline.dates()
-    facts = {
-        "variables": source.variables,
-        "units": source.units,
-        "logged": logged,
-        "step_days": timeline.cadence.length / timedelta(days=1),
-        "year": source.year,
+    facts = source.facts() | {
         "steps": timeline.length,
         "train_steps": train_steps,
         "first": dates[0].isoformat(),
@@ -58,7 +45,7 @@ def plan(data: VegetationData) -> Plan:
         "last": dates[-1].isoformat(),
         "synthetic": "synthetic" in dataset.attrs,
     }
-    recipe = Recipe(source, data, train_steps, level, logged)
+    recipe = Recipe(source, data, train_steps, level, facts["logged"])
     pieces = [partial(recipe.records, tile) for tile in source.cube.tiles()]
     return Plan(
         pieces, facts, partial(split.split, data, source.variables[0]), data.validation_cells
@@ -78,7 +65,7 @@ class Recipe:
 
     def records(self, tile: Tile) -> Iterator[Record]:
         cube = self.source.cube
-        lat, lon = cube.positions(tile)
+        lat, lon = self.source.positions(tile)
         wanted = np.flatnonzero(np.isfinite(lat) & np.isfinite(lon))
         if self.level is not None:  # so that a band holds whole hexagons
             wanted = wanted[hexagons(lat[wanted], lon[wanted], self.level).argsort(kind="stable")]
@@ -89,8 +76,10 @@ class Recipe:
             level = hexagon_level(*points) if self.level is None else self.level
             hexagon, part = split.parts(*points, level, self.data, cube.is_one_block)
             part[np.isnan(values[:, self.first_scored :, 0]).all(axis=1)] = split.ENDED
+            if (sides := self.source.sides(tile, cells)) is not None:
+                part = sides
             position, area = np.stack(points, axis=1), cube.areas(points[0])
-            order = np.lexsort([part, hexagon])
+            order = np.lexsort([*points[::-1], part, hexagon])  # not by the file's order
             edges = np.flatnonzero(np.diff(hexagon[order]) | (np.diff(part[order]) != 0)) + 1
             for members in np.split(order, edges) if len(order) else ():
                 group = split.group(int(hexagon[members[0]]), int(part[members[0]]))

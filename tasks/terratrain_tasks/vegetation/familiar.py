@@ -4,12 +4,13 @@ from datetime import timedelta
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from terratrain.console import warn
 from terratrain.data.cadence import describe_length
 from terratrain.data.cube import Cube
 from terratrain.errors import UserError
-from terratrain_tasks.vegetation.series import transform
+from terratrain_tasks.vegetation.series import take_logs
 
 _CELL_FACTOR = 1.5
 # The largest shift of the mean, in spreads, and the least and the largest ratio of the spreads.
@@ -20,22 +21,22 @@ _ALL_STEPS_UP_TO, _STRIDE = 2**18, 7  # values, and then a stride that no usual 
 class Familiarity:
     """Units attributes can be missing or wrong, so the values are compared too."""
 
-    def __init__(self, facts: dict[str, Any], force: bool) -> None:
-        self.facts, self.force = facts, force
+    def __init__(self, facts: dict[str, Any], context: int, force: bool) -> None:
+        self.facts, self.context, self.force = facts, context, force
         self.doubts: list[str] = []
         self._sums = np.zeros((3, len(facts["variables"]) - len(facts["static"])))
 
-    def check_axes(self, cube: Cube, context: int) -> None:
+    def check_axes(self, cube: Cube) -> None:
         step, known = cube.timeline.cadence.length, timedelta(days=self.facts["step_days"])
         if abs(step / known - 1) > 0.03:
             raise UserError(
                 f"The input's steps are {describe_length(step)}, and the model's are "
                 f"{describe_length(known)}. Resample the input."
             )
-        if cube.timeline.length < context:
+        if cube.timeline.length < self.context:
             raise UserError(
                 f"The input has {cube.timeline.length} steps, fewer than the model's context. "
-                f"Give at least {context}, and all the earlier years that you have."
+                f"Give at least {self.context}, and all the earlier years that you have."
             )
         cell, usual = cube.cell_km(), self.facts["cell_km"]
         if cell and usual and max(cell / usual, usual / cell) > _CELL_FACTOR:
@@ -46,8 +47,8 @@ class Familiarity:
 
     def add(self, values: np.ndarray) -> None:
         """values[cell, step, variable], of the variables that change."""
-        some = values if values.size <= _ALL_STEPS_UP_TO else values[:, ::_STRIDE]
-        some = transform(some, self.facts["logged"][: values.shape[2]])
+        some = values[:, :: 1 if values.size <= _ALL_STEPS_UP_TO else _STRIDE].copy()
+        take_logs(some, self.facts["logged"][: values.shape[2]])
         for variable, column in enumerate(np.moveaxis(some, 2, 0)):
             seen = column[~np.isnan(column)].astype(float)
             self._sums[:, variable] += len(seen), seen.sum(), seen @ seen
@@ -75,6 +76,11 @@ class Familiarity:
     def check_horizon(self, steps: int) -> None:
         if steps > (known := self.facts["train_steps"]):
             self._doubt(f"The horizon is {steps} steps, and the model was trained on only {known}.")
+
+    def checked(self, forecast: xr.Dataset) -> xr.Dataset:
+        """With the doubts in its attributes, for whoever did not see them said."""
+        self.check_values()
+        return forecast.assign_attrs(warning=" ".join(self.doubts)) if self.doubts else forecast
 
     def _object(self, problem: str, fix: str) -> None:
         if not self.force:

@@ -21,7 +21,6 @@ from terratrain_tasks.vegetation.source import Source
 from terratrain_tasks.vegetation.weather import CLIMATOLOGY, PREDICTED, Scenario
 
 _STATES_A_BATCH = 2**21
-_MOST_SPREADS = 100
 
 
 class Forecast:
@@ -38,10 +37,10 @@ class Forecast:
         self.blend, self.year = blend, source.year
         named = isinstance(weather, str) and weather in (PREDICTED, CLIMATOLOGY)
         self.mode = str(weather) if named else "scenario"
-        if self.mode != PREDICTED and len(source.variables) == 1:
+        if self.mode != PREDICTED and len(source.series) == 1:
             raise UserError("This model has no drivers, so no weather can move it. Drop weather=.")
         self.scenario = None if named else Scenario(weather, source, steps)
-        self.names = source.variables if self.mode == PREDICTED else source.variables[:1]
+        self.names = source.series if self.mode == PREDICTED else source.series[:1]
         self.seasons = source.seasons(series.steps_needed(self.year, steps))
 
     @torch.no_grad()
@@ -98,7 +97,6 @@ class Forecast:
         length, leads = past.shape[1], np.arange(1, self.steps + 1)
         unknown = [(0, 0), (0, len(self.seasons) - length), (0, 0)]
         values = np.pad(self.scales.standardize(past), unknown, constant_values=np.nan)
-        self._check_range(values[:, :length])
         outlook = series.outlook(values, self.seasons, self.year)
         recent = slice(length - self.forecaster.context, length)
         ahead = outlook[:, length - 1 + known_lead(leads, self.year)]
@@ -117,14 +115,6 @@ class Forecast:
             weather = usual if given is None else self.scales.standardize(given)
             means[..., 0] += self._effect(history, weather, ahead)
         return means, means[..., :1] + found.offsets
-
-    def _check_range(self, values: np.ndarray) -> None:
-        strays = (np.abs(values) > _MOST_SPREADS).sum(axis=(0, 1))
-        for variable in np.flatnonzero(strays > np.isfinite(values).sum(axis=(0, 1)) / 2):
-            raise UserError(
-                f"Most of {self.source.variables[variable]!r} is far outside what the model was "
-                "trained on. Check its units, scale_factor and fill value."
-            )
 
     def _effect(
         self, history: tuple[Tensor, Tensor], weather: np.ndarray, ahead: np.ndarray

@@ -112,11 +112,16 @@ class Source:
 
     @classmethod
     def for_model(
-        cls, dataset: xr.Dataset, data: VegetationData, known: Familiarity, period: Period | None
+        cls,
+        dataset: xr.Dataset,
+        data: VegetationData,
+        known: Familiarity,
+        period: Period | None = None,
     ) -> "Source":
         facts = known.facts
         series = [name for name in facts["variables"] if name not in facts["static"]]
         source = cls(under_names(dataset, series), series, data, period)
+        known.check_axes(source.cube)
         if data.quality and not source._quality:
             warn(f"The input has no quality mask {data.quality!r}, so all its values count.")
         for name, units in zip(series, facts["units"], strict=False):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +12,6 @@ import xarray as xr
 from torch import Tensor
 
 from terratrain.config.overrides import parse, split, validate
-from terratrain.data.cadence import describe_length
 from terratrain.data.region import crop
 from terratrain.data.source import open_source
 from terratrain.errors import UserError
@@ -21,6 +19,7 @@ from terratrain.task import Arrays, Batch, Descend, Plan, Report, SampleRandom, 
 from terratrain_tasks.vegetation import data as cube_data
 from terratrain_tasks.vegetation import series, sizes
 from terratrain_tasks.vegetation.blend import Blend
+from terratrain_tasks.vegetation.familiar import Familiarity
 from terratrain_tasks.vegetation.forecast import Forecast
 from terratrain_tasks.vegetation.hindcast import chunks, new_places
 from terratrain_tasks.vegetation.model import LEVELS, Forecaster
@@ -64,7 +63,8 @@ class Vegetation(Task):
         self._check_enough_data()
         drivers = facts["variables"][1:]
         longest_lead = max(min(2 * self.year, facts["train_steps"] // 4), 12)
-        shares = np.array([1 - _DRIVERS_SHARE, *(_DRIVERS_SHARE / len(drivers) for _ in drivers)])
+        changes = np.array([name not in facts["static"] for name in drivers])
+        shares = np.array([1 - _DRIVERS_SHARE, *(_DRIVERS_SHARE * changes / max(changes.sum(), 1))])
         self.windows = Windows(self.context, self.year, longest_lead, shares.astype(np.float32))
         self.forecaster = Forecaster(settings.model, drivers, self.scales, longest_lead)
         self.blend = Blend(scored_leads(longest_lead))
@@ -162,7 +162,9 @@ class Vegetation(Task):
             isinstance(data.source, str)
             and Path(data.source).resolve() == Path(self.settings.data.source or "").resolve()
         )
-        source = self._source(crop(open_source(data.source), data.region if is_own else None))
+        dataset = crop(open_source(data.source), data.region if is_own else None)
+        known = Familiarity(self.facts, self.context, force=True)  # the scores tell the rest
+        source = Source.for_model(dataset, self.settings.data, known)
         dates = np.array([date.isoformat() for date in source.timeline.dates()])
         later = dates > self.facts["last"]
         later = later if later.any() else dates >= self.facts["first_held_out"]
@@ -176,6 +178,7 @@ class Vegetation(Task):
         for tile in source.cube.tiles():
             for record in recipe.records(tile):
                 yield {name: array for name, array in record.arrays.items() if name != "group"}
+        known.check_values()
 
     def calibrate(self, records: Iterable[Arrays]) -> None:
         self.blend.fit(self.forecaster, list(self._some_cells(records)), self.year)
@@ -218,28 +221,6 @@ class Vegetation(Task):
             sums += [float((self.loss(batch) * batch["weight"]).sum()), arrays["weight"].sum()]
         return sums
 
-    def _source(self, dataset: xr.Dataset, origin: str | None = None) -> Source:
-        """The model's variables in a dataset, if it is the kind of data that the model knows."""
-        period = None if origin is None else (0, str(origin).partition(".")[0])
-        source = Source(dataset, self.facts["variables"], self.settings.data, period)
-        for name, units, given in zip(
-            source.variables, self.facts["units"], source.units, strict=True
-        ):
-            if units and given and given != units:
-                raise UserError(f"{name!r} is in {given}, and the model knows {units}. Convert it.")
-        step, known = source.timeline.cadence.length, timedelta(days=self.facts["step_days"])
-        if abs(step / known - 1) > 0.03:
-            raise UserError(
-                f"The input's steps are {describe_length(step)}, and the model's are "
-                f"{describe_length(known)}. Resample the input."
-            )
-        if source.timeline.length < self.context:
-            raise UserError(
-                f"The input has {source.timeline.length} steps, fewer than the model's context. "
-                f"Give at least {self.context}, and all the earlier years that you have."
-            )
-        return source
-
     def predict(
         self,
         dataset: xr.Dataset,
@@ -248,18 +229,17 @@ class Vegetation(Task):
         weather: str | Path | xr.Dataset | None = PREDICTED,
         origin: str | None = None,
         region: Sequence[float] | None = None,
+        force: bool = False,
     ) -> xr.Dataset:
         """From the input's last step, or its last up to the date `origin`."""
-        source = self._source(crop(dataset, region), origin)
+        period = None if origin is None else (0, str(origin).partition(".")[0])
+        known = Familiarity(self.facts, self.context, force)
+        source = Source.for_model(crop(dataset, region), self.settings.data, known, period)
         steps = source.timeline.steps_in(12 if horizon is None else horizon)
-        return Forecast(
-            self.forecaster,
-            self.blend,
-            self.scales,
-            source,
-            steps,
-            PREDICTED if weather is None else weather,
-        ).dataset()
+        known.check_horizon(steps)
+        weather = PREDICTED if weather is None else weather
+        forecast = Forecast(self.forecaster, self.blend, self.scales, source, steps, weather)
+        return known.checked(forecast.dataset())
 
     def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure:
         from terratrain_tasks.vegetation import plots
