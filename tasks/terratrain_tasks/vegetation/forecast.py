@@ -37,10 +37,10 @@ class Forecast:
         self.blend, self.year = blend, source.year
         named = isinstance(weather, str) and weather in (PREDICTED, CLIMATOLOGY)
         self.mode = str(weather) if named else "scenario"
-        if self.mode != PREDICTED and len(source.variables) == 1:
+        if self.mode != PREDICTED and len(source.series) == 1:
             raise UserError("This model has no drivers, so no weather can move it. Drop weather=.")
         self.scenario = None if named else Scenario(weather, source, steps)
-        self.names = source.variables if self.mode == PREDICTED else source.variables[:1]
+        self.names = source.series if self.mode == PREDICTED else source.series[:1]
         self.seasons = source.seasons(series.steps_needed(self.year, steps))
 
     @torch.inference_mode()
