@@ -57,7 +57,7 @@ def contests(folder, smoke):
     cube, store = quick_cube(edge, edge, years), folder / "cube.zarr"
     cube.isel(time=slice(-LEADS)).to_zarr(store)
     truth = cube["ndvi"].values[-LEADS:]
-    for size in ("28k",) if smoke else ("28k", "400k"):
+    for size in ("28k",) if smoke else ("28k", "200k"):
         settings = [f"data.source={folder / 'training.zarr'}", f"model.size={size}"]
         run = terratrain.train("vegetation", [*settings, f"trainer.steps={steps}"])
         entry = partial(measured, model=terratrain.load(run.model_uri), store=store, truth=truth)

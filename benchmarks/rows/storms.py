@@ -27,7 +27,9 @@ def contests(folder, smoke):
     settings += ["trainer.steps=6"] if smoke else []
 
     def sweep():
-        few = ["sweep.variants=[no_date]", "sweep.seeds=1"] if smoke else []
+        few = (
+            ["sweep.variants=[no_date]", "sweep.seeds=1", "sweep.baselines=false"] if smoke else []
+        )
         done = in_an_empty_home("sweep", "storm_ablations", *settings, *few)
         names[:] = [trial["name"] for trial in done.json["trials"]]
         return done.result(trials=len(names))

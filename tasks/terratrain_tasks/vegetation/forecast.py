@@ -20,7 +20,7 @@ from terratrain_tasks.vegetation.series import DOUBTS, NORMALS, Scales, known_le
 from terratrain_tasks.vegetation.source import Source
 from terratrain_tasks.vegetation.weather import CLIMATOLOGY, PREDICTED, Scenario
 
-_STATES_A_BATCH = 2**21
+_STATES_A_BATCH, _STATES_ON_A_GPU = 2**19, 2**23  # few enough for a CPU's cache
 
 
 class Forecast:
@@ -50,7 +50,8 @@ class Forecast:
         means, quantiles = [Output(*shape) for _ in self.names], Output(len(LEVELS), *shape)
         states = max(self.forecaster.context, self.steps) * self.forecaster.write.in_features
         states = max(states, len(self.seasons) * len(self.source.variables))
-        size, count = max(1, _STATES_A_BATCH // states), 0
+        most = _STATES_A_BATCH if self.forecaster.device.type == "cpu" else _STATES_ON_A_GPU
+        size, count = max(1, most // states), 0
         for tile in cube.tiles():
             edges = tuple(cube.shape(tile).values())
             for cells, values in self.source.read(tile, np.arange(math.prod(edges))):
