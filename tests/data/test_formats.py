@@ -72,6 +72,17 @@ def years_since():
 
 
 @layout
+def decimal_years():
+    return with_time((2001 + np.arange(14) / 12).round(3), units="year")
+
+
+@layout
+def ncep_hours_since_year_one():
+    hours = [24.0 * (date.toordinal() + 1) for date in TIME]  # the Julian calendar's two days
+    return with_time(hours, units="hours since 1-1-1 00:00:0.0")
+
+
+@layout
 def cdo_absolute_time():
     return with_time(TIME.strftime("%Y%m%d").astype(float), units="day as %Y%m%d.%f")
 
@@ -199,6 +210,9 @@ def years_and_variables_in_other_units():
         )
     saved(plain().rename(v="w").isel(time=slice(2, None)), "w.nc")
     saved(plain().rename(v="elevation").isel(time=0, drop=True), "static.nc")
+    saved(
+        plain().rename(v="lsm").isel(time=[0]).assign_coords(time=[pd.Timestamp("1940")]), "lsm.nc"
+    )
     return "*.nc"
 
 
@@ -250,6 +264,12 @@ def european_table_by_year_and_month():
     rows = rows.assign(Year=rows.time.dt.year, Month=rows.time.dt.month).drop(columns="time")
     rows.to_csv("x.csv", sep=";", decimal=",", index=False, na_rep="NA", encoding="utf-16")
     return "x.csv"
+
+
+@layout
+def erddap_table_with_a_row_of_units():
+    header, rows = plain().to_dataframe().to_csv(date_format="%FT%TZ").split("\n", 1)
+    return table(f"{header}\nUTC,degrees_north,degrees_east,mm\n{rows}")
 
 
 @layout

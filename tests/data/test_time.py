@@ -55,10 +55,21 @@ def test_future_dates_continue_the_axis_despite_gaps_and_disorder(name):
         line = timeline(dates[kept])
         np.testing.assert_array_equal(line.steps, kept)
         np.testing.assert_array_equal(line.future(len(dates) - known).values, dates[known:])
-        assert line.future(1).encoding["calendar"] == getattr(
-            dates[0], "calendar", "proleptic_gregorian"
-        )
+        assert line.future(1).encoding["calendar"] == getattr(dates[0], "calendar", "standard")
         assert len({tuple(season) for season in line.seasons()}) == known
+
+
+@pytest.mark.parametrize(
+    ("name", "minutes"), [("hours", 3), ("noon", 200), ("unbroken 16 days", 0)]
+)
+def test_wandering_stamps_and_a_stray_date_shift_no_step(name, minutes, capsys):
+    dates, random = AXES[name], np.random.default_rng(0)
+    given = dates + pd.to_timedelta(random.integers(-minutes, minutes + 1, len(dates)), "min")
+    strays = [] if minutes else [dates[0] - pd.Timedelta(days=3), dates[9] + pd.Timedelta(days=5)]
+    line = timeline(given.append(pd.DatetimeIndex(strays)))
+    np.testing.assert_array_equal(line.selected, np.arange(len(dates)))
+    np.testing.assert_array_equal(line.steps, line.selected)
+    assert "WARNING" in capsys.readouterr().err
 
 
 def test_composites_within_one_year_restart_too():

@@ -51,7 +51,11 @@ def series_variables(dataset: xr.Dataset) -> list[str]:
 
     def unlikeliness(name: str) -> tuple[bool, bool, int]:
         is_described = {"units", "standard_name"} & set(series[name].attrs)
-        return series[name].ndim == 1, not is_described, -min(series[name].ndim, 3)
+        return (
+            series[name].ndim == 1 or name.endswith(("bnds", "bounds")),
+            not is_described,
+            -min(series[name].ndim, 3),
+        )
 
     return sorted(series, key=unlikeliness)
 

@@ -33,7 +33,7 @@ class Even:
 
     @property
     def steps_a_year(self) -> float:
-        days = {"360_day": 360, "noleap": 365}.get(self.origin.calendar, 365.25)
+        days = {"360_day": 360, "noleap": 365, "all_leap": 366}.get(self.origin.calendar, 365.25)
         return days * _DAY / self.length
 
     def step(self, date: Date) -> int:
@@ -116,6 +116,18 @@ def _month(date: Date) -> int:
     return date.year * 12 + date.month - 1
 
 
+class UnevenSteps(UserError):
+    def __init__(self, usual: str, strays: Sequence[Date]) -> None:
+        super().__init__(usual, strays)
+        self.usual, self.strays = usual, strays
+
+    def __str__(self) -> str:
+        return (
+            f"The time steps are uneven: most are {self.usual} apart, but {self.strays[0]} is off "
+            "that rhythm. Resample to regular steps."
+        )
+
+
 def infer_cadence(dates: Sequence[Date]) -> Cadence:
     """The rule that sorted dates follow. Steps may be missing, but none repeated or off it."""
     if len(dates) < 2:
@@ -127,7 +139,9 @@ def infer_cadence(dates: Sequence[Date]) -> Cadence:
     if gap >= 28 * _DAY and (monthly := _once_a_month(dates)):
         return monthly
 
-    even, composite = Even(dates[0], gap), Composite(dates[0], gap)
+    # The first date may itself be a stray.
+    origin = next(earlier for earlier, later in pairwise(dates) if later - earlier == gap)
+    even, composite = Even(origin, gap), Composite(origin, gap)
     rules: list[Cadence] = [even]
     if _DAY < gap < 183 * _DAY:
         # Within one year both fit, and 8 or 16 days then means a satellite product.
@@ -140,14 +154,7 @@ def infer_cadence(dates: Sequence[Date]) -> Cadence:
         strays.append([date for date in dates if rule.date(rule.step(date)) != date])
         if not strays[-1]:
             return rule
-    raise _uneven(describe_length(gap), min(strays, key=len)[0])
-
-
-def _uneven(usual: str, stray: Date) -> UserError:
-    return UserError(
-        f"The time steps are uneven: most are {usual} apart, but {stray} is off that rhythm. "
-        "Leave it out, as with data.period, or resample to regular steps."
-    )
+    raise UnevenSteps(describe_length(gap), min(strays, key=len))
 
 
 def _once_a_month(dates: Sequence[Date]) -> Monthly | None:
@@ -161,8 +168,8 @@ def _once_a_month(dates: Sequence[Date]) -> Monthly | None:
     phases = [_month(date) % usual for date in dates]
     phase, count = Counter(phases).most_common(1)[0]
     if 0.8 * len(dates) < count < len(dates):
-        stray = next(date for date, own in zip(dates, phases, strict=True) if own != phase)
-        raise _uneven(f"{usual} months", stray)
+        strays = [date for date, own in zip(dates, phases, strict=True) if own != phase]
+        raise UnevenSteps(f"{usual} months", strays)
     return Monthly(dates[0], math.gcd(*gaps), (31 if at_month_end else days.most_common(1)[0][0],))
 
 

@@ -88,27 +88,50 @@ def _of_one_place(parts: Parts) -> xr.Dataset:
     """Each variable joined along time, in the order of the files, then all side by side."""
     _check_same_places(parts)
     time = next(filter(None, map(time_dimension, parts.values())), None)
-    runs = defaultdict(list)
+    runs: dict[Any, list[xr.Dataset]] = defaultdict(list)
     for part in parts.values():
-        for name in part:
-            if time in part[name].dims:
-                others = [key for key in part[name].coords if key != time]
-                runs[name].append(part[name].drop_vars(others))
-    series = [
-        xr.concat(run, str(time), join="exact", coords="minimal", **_AS_THE_FIRST)
-        for run in runs.values()
-    ]
+        for name in (name for name in part if time in part.variables[name].dims):
+            if not any(_is_companion(part, other, time) for other in runs[name]):
+                runs[name].append(part)
+    series = [_joined(name, run, str(time)) for name, run in runs.items()]
+    # Such as ERA5's file of orography, which has one date.
+    fixed = [one.isel({time: 0}, drop=True) for one in series if one.sizes[time] == 1]
+    series = [one for one in series if one.sizes[time] > 1]
     for other in series[1:]:
-        if not series[0].indexes[time].isin(other.indexes[time]).any():
-            raise UserError(
-                f"{series[0].name!r} and {other.name!r} share no time stamp. Give both the same "
-                "stamps, or name the files of one only."
-            )
+        _check_alignable(series[0], other, str(time))
     statics = [part.drop_dims([time], errors="ignore") for part in parts.values()]
     static = xr.merge(statics, join="override", **_AS_THE_FIRST)
     aligned = xr.align(*series, join="outer")
-    merged = xr.Dataset({one.name: one for one in aligned}, attrs=static.attrs)
+    merged = xr.Dataset({one.name: one for one in (*aligned, *fixed)}, attrs=static.attrs)
     return merged.merge(static, join="exact", **_AS_THE_FIRST)
+
+
+def _is_companion(part: xr.Dataset, other: xr.Dataset, time: Any) -> bool:
+    """Files of different variables at the same times may each carry the same bookkeeping."""
+    return part.indexes[time].equals(other.indexes[time]) and set(part) != set(other)
+
+
+def _joined(name: Any, run: Sequence[xr.Dataset], time: str) -> xr.DataArray:
+    values = xr.Variable.concat(
+        [part.variables[name] for part in run], time, combine_attrs="override"
+    )
+    dates = np.concatenate([part.variables[time].values for part in run])
+    joined = xr.DataArray(values, {time: dates}, name=name)
+    joined.encoding = run[0].variables[name].encoding
+    return joined
+
+
+def _check_alignable(first: xr.DataArray, other: xr.DataArray, time: str) -> None:
+    dates, others = first.indexes[time], other.indexes[time]
+    if not dates.isin(others).any():
+        raise UserError(
+            f"{first.name!r} and {other.name!r} share no time stamp. Give both the same stamps, "
+            "or name the files of one only."
+        )
+    for one, index in ((first, dates), (other, others)):
+        if index.has_duplicates and not dates.equals(others):
+            date = index[index.duplicated()][0]
+            raise UserError(f"Two files hold {one.name!r} for {date}. Leave one out.")
 
 
 def _check_same_places(parts: Parts) -> None:

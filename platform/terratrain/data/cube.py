@@ -255,9 +255,12 @@ class Cube:
         kept = {*positions, *on_cells, *bounds} - {"time"}
         static = {str(k): v.compute() for k, v in self.dataset.variables.items() if k in kept}
         for variable in static.values():
+            if "grid_mapping_name" in variable.attrs:  # as a character it would gain a dimension
+                variable.data = np.zeros(variable.shape, "i4")
             # How the input stored them need not suit the output's format.
             meaning = {k: v for k, v in variable.encoding.items() if k in ("bounds", "calendar")}
             variable.encoding = meaning | {"_FillValue": None}
+            variable.attrs.pop("actual_range", None)  # often stale, and GDAL trusts it
         with suppress(UserError):  # GDAL takes the last two dimensions as y and x
             last = [dim for dim in map_dimensions(self.dataset) if dim in self.space]
             variables, static = (

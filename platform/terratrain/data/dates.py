@@ -13,6 +13,8 @@ from terratrain.errors import UserError
 
 _CALENDARS = {
     "gregorian": "standard",
+    "none": "standard",
+    "": "standard",
     "360": "360_day",
     "365": "noleap",
     "365_day": "noleap",
@@ -20,7 +22,7 @@ _CALENDARS = {
     "366": "all_leap",
     "366_day": "all_leap",
 }
-_SINCE = re.compile(r"\s*(\w+)\s+since\s+(\d.*)", re.IGNORECASE)
+_SINCE = re.compile(r"\s*(\w+)\s+(?:since|after|from)\s+(\d.*)", re.IGNORECASE)
 _MONTHS_IN = {"month": 1, "year": 12, "yr": 12}
 _TIME_NAME = re.compile(r"t|.*times?|time_.*|dates?|datetime|days?|months?|years?", re.IGNORECASE)
 _YEAR = r"(?<!\d)(?P<Y>1[89]\d\d|2[0-2]\d\d)"
@@ -96,7 +98,8 @@ def _decoded(variable: xr.Variable, unit: str, origin: str) -> xr.Variable:
 
 
 def _days_in_months(start: cftime.datetime, months: float) -> float:
-    whole, part = divmod(round(months, 3), 1)
+    halves = round(2 * months) / 2  # as float32 or a year with three decimals mean them
+    whole, part = divmod(halves if abs(months - halves) < 0.02 else months, 1)
     year, month = divmod(12 * start.year + start.month - 1 + int(whole), 12)
     first = start.replace(year=year, month=month + 1, day=1)
     into_month = min(start.day, first.daysinmonth) - 1 + part * first.daysinmonth
@@ -146,11 +149,15 @@ def _as_dates(name: str, variable: xr.Variable) -> xr.Variable | None:
     if holds_dates(variable):
         return variable.to_base_variable()
     units = str(variable.attrs.get("units", "")).lower()
-    if not _TIME_NAME.fullmatch(name) or not re.fullmatch(r"|years?|y+m*d*|.* as %y.*", units):
+    if not _TIME_NAME.fullmatch(name) or not re.fullmatch(
+        r"|years?( ad)?|y+m*d*|.* as %y.*", units
+    ):
         return None
     values, share = variable.values.ravel(), np.zeros(variable.size)
     if values.dtype.kind == "f" and np.isfinite(values).all():
         share, values = values % 1, values.astype(int)
+    if share.any() and units.startswith("year") and variable.ndim:
+        return _decoded(xr.Variable(variable.dims, variable.values - 2000), "year", "2000")
     dates = [date_in(text)[0] for text in values.astype(str)]
     if not dates or None in dates or (share.any() and not units.startswith("day as")):
         return None

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from terratrain.console import warn
 from terratrain.data.axes import (
     find_coordinate,
     series_variables,
@@ -14,10 +15,10 @@ from terratrain.data.axes import (
     variable_along_time,
     wrap_longitude,
 )
-from terratrain.data.cadence import Composite, describe_length, infer_cadence
-from terratrain.data.cube import BLOCK_BYTES
+from terratrain.data.cadence import Composite, describe_length
+from terratrain.data.cube import BLOCK_BYTES, Cube
 from terratrain.data.dates import calendar_of
-from terratrain.data.gaps import is_valid
+from terratrain.data.gaps import USUAL_FILLS, is_valid
 from terratrain.data.source import open_source
 from terratrain.data.timeline import to_dates
 from terratrain.errors import UserError
@@ -44,7 +45,7 @@ def _describe(dataset: xr.Dataset, variable: str | None) -> dict[str, Any]:
         "static": static_variables(dataset, data.dims),
         "dimensions": dict(data.sizes),
         "steps": len(dates),
-        "step": _describe_step(dates),
+        "step": _describe_step(dataset, str(data.name)),
         "first": dates[0].isoformat(),
         "last": dates[-1].isoformat(),
         "calendar": calendar_of(data[time]),
@@ -59,9 +60,9 @@ def _range(degrees: xr.DataArray) -> list[float]:
     return [float(degrees.min()), float(degrees.max())]
 
 
-def _describe_step(dates: list) -> str:
+def _describe_step(dataset: xr.Dataset, variable: str) -> str:
     try:
-        cadence = infer_cadence(dates)
+        cadence = Cube(dataset, [variable]).timeline.cadence
     except UserError as error:
         return str(error)
     restarts = ", starting again each 1 January" if isinstance(cadence, Composite) else ""
@@ -78,9 +79,12 @@ def _valid_values(data: xr.DataArray, horizontal: set) -> tuple[int, float | Non
             stored = data.encoding.get("preferred_chunks", {})
             data = data.chunk(stored or "auto").chunk("auto")
     valid = is_valid(data, stored_as)
-    total, count, locations = dask.compute(
+    total, count, locations, *ends = dask.compute(
         data.where(valid).sum(dtype=np.float64).data,
         valid.sum().data,
         valid.any(set(data.dims) - horizontal).sum().data,
+        *(end(data.where(valid, 0)).data for end in (np.min, np.max)),
     )
+    for fill in np.intersect1d(np.array(ends, "f4"), USUAL_FILLS):
+        warn(f"{fill:g} counts as a value here, and looks like a fill that is not declared.")
     return int(locations), float(total) / int(count) if count else None

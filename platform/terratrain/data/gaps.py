@@ -12,13 +12,13 @@ RANGE_ATTRIBUTES = ("valid_range", "valid_min", "valid_max")
 # What netCDF stores where nothing was written, if the variable declares no fill value.
 _UNWRITTEN_INTEGERS = {"i2": -32767, "u2": 65535, "i4": -2147483647, "u4": 4294967295}
 _UNWRITTEN_FLOAT = 9.9e36
-_USUAL_FILLS = np.array([-999, -999.9, -9999, -9999.9, -10000, -32768, -99999, 1e20], "f4")
+USUAL_FILLS = np.array([-999, -999.9, -9999, -9999.9, -10000, -32768, -99999, 1e20], "f4")
 
 
 def drop_usual_fills(values: np.ndarray) -> None:
     """Make gaps of fill values that a file does not declare. Real values are hardly ever these."""
     low, high = (end.reduce(values, axis=None, initial=0) for end in (np.fmin, np.fmax))
-    for fill in _USUAL_FILLS[(low <= _USUAL_FILLS) & (high >= _USUAL_FILLS)]:
+    for fill in USUAL_FILLS[(low <= USUAL_FILLS) & (high >= USUAL_FILLS)]:
         if (is_fill := values == fill).any():
             warn(f"{fill:g} is taken as a gap, though the data does not declare it as its fill.")
             values[is_fill] = np.nan

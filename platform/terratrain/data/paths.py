@@ -21,8 +21,12 @@ def suffix_of(name: str | Path) -> str:
     return PurePosixPath(path).suffix.lower()
 
 
+def is_store(folder: Path) -> bool:
+    return any((folder / mark).exists() for mark in _STORE_MARKS)
+
+
 def is_zarr(name: str | Path) -> bool:
-    return suffix_of(name) == ".zarr" or any(Path(name, mark).exists() for mark in _STORE_MARKS)
+    return suffix_of(name) == ".zarr" or ("://" not in str(name) and is_store(Path(name)))
 
 
 def local_paths(source: str) -> list[Path]:

@@ -23,7 +23,7 @@ from terratrain.data.axes import NAMED_AFTER_FILES
 from terratrain.data.dates import date_in, decode_dates
 from terratrain.errors import UserError
 
-_CHUNK_BYTES = 16 * 2**20
+_CHUNK_BYTES = 16 * 2**20, 512 * 2**20  # the usual, and the most
 
 
 @dataclass
@@ -127,8 +127,9 @@ def _stacked(name: str, bands: list[Band], grid: rasterio.DatasetReader) -> xr.D
     shape, runs = (len(bands), *grid.shape), groupby(bands, lambda band: band.path)
     by_file = tuple(len(list(run)) for _, run in runs)
     stored = (max(by_file), *grid.block_shapes[0])
+    limit = int(np.clip(4 * np.prod(stored), *_CHUNK_BYTES))  # so that a block is decoded once
     chunks = dask.array.core.normalize_chunks(
-        (by_file, "auto", "auto"), shape, _CHUNK_BYTES, np.float32, stored
+        (by_file, "auto", "auto"), shape, limit, np.float32, stored
     )
     values = dask.array.from_array(
         _Stack(bands, shape), chunks, name=False, meta=np.empty((0, 0, 0), "f4")

@@ -61,9 +61,16 @@ def _rows(table: Table) -> pd.DataFrame:
     rows = numbers.mask(numbers == _FILL).assign(time=_times(table))
     for name in (name for name in others if name not in numeric):
         rows[name] = table.text(name).replace("", None)
-    if "site" in table:
+    # A column `id` may only number the rows.
+    if "site" in table and not (
+        len(rows) > 1 and table.cells["site"].is_unique and rows["time"].is_unique
+    ):
         table.refuse((table.cells[["site"]] == ""), "is empty. Fill it in or delete the row")
         rows["site"] = table.cells["site"].str.normalize("NFC")
+    elif "site" not in table:
+        table.refuse(
+            rows.filter(_POSITION).isna(), "is missing. Fill it in, or add a column `site`"
+        )
     return rows
 
 

@@ -25,6 +25,7 @@ _HEADER_WITHIN = 50  # rows
 _MOST_BYTES = 100_000_000
 _BLANKS = ("", "na", "n/a", "#n/a", "<na>", "nan", "none", "null", "-", "--", "?", ".")
 _WITH_UNITS = re.compile(r"(.+?) ?[(\[](.*)[)\]]")
+_STARTS_AS_NUMBER = re.compile(r"[-+.(\N{MINUS SIGN}]?\d")
 _TOTAL = re.compile(r"((grand |sub)?totals?|sum|average):?", re.IGNORECASE)
 _YEAR_LAST = r"^(\d{1,2})([/.-])(\d{1,2})[/.-](\d{4}|\d{2})\b,?(.*)"
 _COMPACT_DATES = {6: "%Y%m", 7: "%Y%j", 10: "%Y%m%d%H"}  # by their number of digits
@@ -146,6 +147,7 @@ def read_table(
     body = dict(islice((row for row in rows if row[1] != header), most_rows + 1))
     if len(body) > most_rows:
         raise UserError(f"{name} has over {most_rows:,} rows, which is the limit. Keep fewer.")
+    units_row = body.pop(next(iter(body))) if _begins_with_units(body) else []
     for number, cells in body.items():
         if any(cells[len(header) :]):
             raise UserError(
@@ -160,7 +162,8 @@ def read_table(
         parts = _WITH_UNITS.fullmatch(header[place])
         if (ours := parts[1] if parts else header[place]) and not ours.startswith("Unnamed: "):
             places.setdefault(ours, place)
-            units |= {ours: parts[2]} if parts else {}
+            unit = parts[2] if parts else "".join(units_row[place : place + 1]).strip("()[]")
+            units |= {ours: unit} if unit else {}
     for place in places.values():
         if [_plain(heading) for heading in header].count(_plain(header[place])) > 1:
             raise UserError(f"{name} has two columns named {header[place]!r}. Rename one.")
@@ -168,6 +171,15 @@ def read_table(
     headings = {ours: header[place] for ours, place in places.items()}
     cells_by_row = pd.DataFrame(columns, list(body), dtype=object)
     return Table(name, cells_by_row, headings, header, separator, units)
+
+
+def _begins_with_units(body: dict[int, list[str]]) -> bool:
+    """As loggers and ERDDAP write them: a row with words above numbers, and no number but 1."""
+    first, second = [*islice(body.values(), 2), [], []][:2]
+    if any(_STARTS_AS_NUMBER.match(cell) and cell != "1" for cell in first):
+        return False
+    above = (a for a, b in zip(first, second, strict=False) if _STARTS_AS_NUMBER.match(b))
+    return sum(cell == "-" or cell.lower() not in (*_BLANKS, "1") for cell in above) > 1
 
 
 def _rows_of_files(
@@ -217,7 +229,7 @@ def _rows(name: str, text: str, separator: str) -> Iterator[Row]:
     try:
         for number, row in enumerate(reader, 1):
             cells = [" ".join(cell.split()) for cell in row]
-            if any(cells) and not re.match(r"#\s", cells[0]):
+            if any(cells) and not re.match(r"#\s|```", cells[0]):
                 yield number, cells
     except csv.Error as error:
         raise UserError(f"{name}, line {reader.line_num}: {error}. Check its quotes.") from None

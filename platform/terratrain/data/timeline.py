@@ -1,19 +1,30 @@
 """A file's time axis, sorted, cut to a period and with its missing steps restored."""
 
 import re
+import statistics
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import timedelta
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from cftime import datetime as Date
 
-from terratrain.data.cadence import describe_length, infer_cadence
+from terratrain.console import warn
+from terratrain.data.cadence import Cadence, UnevenSteps, describe_length, infer_cadence
+from terratrain.data.dates import calendar_of
 from terratrain.errors import UserError
 
 MAX_HORIZON = 5000
 _MAX_STEPS_PER_GIVEN = 20
+_MOST_STRAYS = 0.05  # of the dates
+# For times stored as float32, and for a satellite's overpasses: a unit, and the least step for it.
+_ROUNDINGS = (
+    (timedelta(minutes=15), timedelta(minutes=25)),
+    (timedelta(days=1), timedelta(hours=20)),
+)
 _DAYS_IN = {
     name: days
     for names, days in {
@@ -70,6 +81,33 @@ def days_in(duration: object) -> float:
     return float(parts[1]) * _DAYS_IN.get(parts[2].lower().removesuffix("s"), 0) if parts else 0
 
 
+def _settled(dates: list[Date]) -> tuple[Cadence, list[Date | None]]:
+    """Their rule, and each date on it: rounded if all wander a little, or None for a rare stray."""
+    try:
+        return infer_cadence(sorted(dates)), [*dates]
+    except UnevenSteps as error:
+        uneven = error
+    gap = statistics.median_low(later - earlier for earlier, later in pairwise(sorted(dates)))
+    for unit, least_gap in _ROUNDINGS:
+        rounded = [_rounded(date, unit) for date in dates]
+        if gap >= least_gap and len(set(rounded)) == len(dates):
+            with suppress(UnevenSteps):
+                cadence = infer_cadence(sorted(rounded))
+                warn(f"The time stamps wander, so they are taken to {describe_length(unit)}.")
+                return cadence, [*rounded]
+    strays = set(uneven.strays)
+    if len(strays) > _MOST_STRAYS * len(dates):
+        raise uneven
+    cadence = infer_cadence(sorted(set(dates) - strays))
+    warn(f"Left out: {len(strays)} dates off the rhythm of {uneven.usual}, first {min(strays)}.")
+    return cadence, [None if date in strays else date for date in dates]
+
+
+def _rounded(date: Date, unit: timedelta) -> Date:
+    midnight = date.replace(hour=0, minute=0, second=0)
+    return midnight + unit * round((date - midnight) / unit) if unit.seconds else midnight
+
+
 class Timeline:
     """Steps are numbered from 0. File position `selected[i]` holds step `steps[i]`.
 
@@ -91,7 +129,9 @@ class Timeline:
             self.selected, [p for p in repeats if same_at(first_at[given[p]], p)]
         )
         given = [given[position] for position in self.selected]
-        self.cadence = infer_cadence(sorted(given))
+        self.cadence, settled = _settled(given)
+        self.selected = self.selected[[date is not None for date in settled]]
+        given = [date for date in settled if date is not None]
         steps = np.array([self.cadence.step(date) for date in given])
         self._first = int(steps.min())
         self.steps = steps - self._first
@@ -127,6 +167,6 @@ class Timeline:
         if self._time.dtype.kind == "M":
             dates = np.array([date.isoformat() for date in dates], dtype=self._time.dtype)
         attributes = {"standard_name": "time", "long_name": "valid time", "axis": "T"}
-        calendar = self._time.encoding.get("calendar", self._time.dt.calendar)
+        calendar = calendar_of(self._time)
         encoding = {"calendar": calendar, "dtype": "float64", "_FillValue": None}  # CF has no int64
         return xr.Variable("time", dates, attributes, encoding)

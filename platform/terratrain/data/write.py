@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 import xarray as xr
 
-from terratrain.data.paths import RASTERS
+from terratrain.data.paths import RASTERS, is_store
 from terratrain.errors import UserError
 from terratrain.files import atomic
 
@@ -17,7 +17,7 @@ _MOST_COLUMNS = 20
 def check_output(path: Path, formats: tuple[str, ...] = (*CUBES, *RASTERS, ".csv")) -> None:
     if path.suffix.lower() not in formats:
         raise UserError(f"Cannot tell the format of {path}. End its name in {', '.join(formats)}.")
-    if path.is_dir() and not any((path / name).exists() for name in ("zarr.json", ".zgroup")):
+    if path.is_dir() and not is_store(path):
         raise UserError(f"{path} is a folder that is not a Zarr store. Choose another name.")
 
 

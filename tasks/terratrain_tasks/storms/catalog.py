@@ -54,7 +54,7 @@ def read_catalog(path: Path, sensors: Sequence[str] = SENSORS) -> pd.DataFrame:
 
 def event_types(cells: pd.Series) -> pd.Series:
     """One spelling for each type, whatever its letter case."""
-    return without_blanks(cells).str.normalize("NFC").str.strip().str.title()
+    return without_blanks(cells).str.normalize("NFKC").str.strip(" .").str.title()
 
 
 def _offsets(table: Table) -> pd.Series | None:

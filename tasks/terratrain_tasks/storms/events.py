@@ -20,8 +20,8 @@ _SPELLINGS = {
     "event_type": ["event_type", "storm_type", "type"],
     "episode": ["episode", "episode_id"],
 }
-_TRUTH = dict.fromkeys(["1", "1.0", "true", "yes", "storm"], 1.0)
-_TRUTH |= dict.fromkeys(["0", "0.0", "false", "no", "normal"], 0.0) | {"": np.nan}
+_TRUTH = dict.fromkeys(["1", "true", "yes", "storm"], 1.0)
+_TRUTH |= dict.fromkeys(["0", "false", "no", "normal"], 0.0) | {"": np.nan}
 _SAME_FRAME = pd.Timedelta(minutes=3)
 
 
@@ -176,6 +176,7 @@ def _completed(table: pd.DataFrame) -> pd.DataFrame:
     types = event_types(table["event_type"]).replace("Normal", "")
     if "storm" in table:
         words = without_blanks(table["storm"].astype(object)).str.lower()
+        words = words.str.replace(r"^([01])([.,]0*)?(e\+?0+)?$", r"\1", regex=True)
         for row in table[~words.isin(_TRUTH)][:1].itertuples():
             raise UserError(f"Event {row.id}: its label is {row.storm!r}. Write 0 or 1.")
         storm = words.map(_TRUTH)
