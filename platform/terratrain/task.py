@@ -62,6 +62,7 @@ class Descend:
     optimizer: str = "adamw"
     name: str = "loss"
     weight_decay: float = 0.1  # of matrices
+    momentum: float = 0.95  # Muon's
 
 
 @dataclass
@@ -150,6 +151,7 @@ class Task(nn.Module):
     demo_overrides: ClassVar[Sequence[str]] = ()
     synthetic_name: ClassVar[str] = "synthetic.nc"  # of the file or folder for `synthesize`
     scoring_keys: ClassVar[Sequence[str]] = ()  # of `data`, which `terratrain evaluate` may set
+    wants_figures = True  # False where those of `evaluate` would go unsaved, so it may skip them
 
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
         """`facts` are the plan's, plus the records' `rows` and `sums`, each by split.

@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from terratrain.task import Arrays
-from terratrain_tasks.vegetation.hindcast import Hindcast, hindcasts
+from terratrain_tasks.vegetation.hindcast import Hindcast, Replay
 from terratrain_tasks.vegetation.linear import ALL, Linear, solve
-from terratrain_tasks.vegetation.model import HIGH, LOW, MEDIAN, Forecaster
+from terratrain_tasks.vegetation.model import HIGH, LOW, MEDIAN
 
 # Where the two differ by less than a fifth of the error, a few years cannot tell which is better.
 _PRIOR_TRUST, _PRIOR_WEIGHT = 0.4, 0.2**2
@@ -49,19 +48,13 @@ class Blend(nn.Module):
         offsets = _widened(found.offsets, widening)
         return Hindcast(found.lead, found.origins, mean, offsets)
 
-    def fit(self, forecaster: Forecaster, chunks: Sequence[Arrays], year: int) -> None:
+    def fit(self, replays: Sequence[Replay]) -> None:
         """The regression on the training cells and years, and the rest on the held-out years."""
-        first = int(chunks[0]["first_scored"])
-        linears = [Linear(cells["values"], cells["outlook"], year) for cells in chunks]
-        sums = (
-            linear.moments(self.leads, first, ~cells["held_out"])
-            for linear, cells in zip(linears, chunks, strict=True)
-        )
-        moments = np.sum(list(sums), axis=0)
-        self.regression.copy_(torch.from_numpy(solve(moments, ALL)))
-        held_out = range(first, chunks[0]["values"].shape[1])
-        block_steps = max(min(year // 2, len(held_out) // 4), 1)
-        found = [hindcasts(forecaster, cells, held_out, self.leads, year) for cells in chunks]
+        linears, first = [past.linear for past in replays], int(replays[0].cells["first_scored"])
+        sums = [past.linear.moments(self.leads, first, ~past.cells["held_out"]) for past in replays]
+        self.regression.copy_(torch.from_numpy(solve(np.sum(sums, axis=0), ALL)))
+        block_steps = max(min(linears[0].year // 2, (linears[0].value.shape[1] - first) // 4), 1)
+        found = [past.hindcasts for past in replays]
         for row, by_chunk in enumerate(zip(*found, strict=True)):
             weights, parts = self.regression[row].cpu().numpy(), []
             for linear, one in zip(linears, by_chunk, strict=True):

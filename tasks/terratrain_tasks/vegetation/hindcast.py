@@ -11,11 +11,12 @@ from torch import Tensor
 
 from terratrain.task import Arrays
 from terratrain_tasks.vegetation import series
+from terratrain_tasks.vegetation.linear import Linear
 from terratrain_tasks.vegetation.model import Forecaster
 from terratrain_tasks.vegetation.series import known_lead
 
 _BY_CELL = ("values", "area", "position", "held_out")
-_VALUES_A_CHUNK, _STATES_A_CHUNK = 2**21, 2**23
+_VALUES_A_CHUNK, _STATES_A_CHUNK = 2**21, 2**20
 
 
 @dataclass
@@ -26,6 +27,21 @@ class Hindcast:
     origins: np.ndarray
     mean: np.ndarray
     offsets: np.ndarray  # [..., level]: from the mean to each quantile
+
+
+@dataclass
+class Replay:
+    """Some cells, and the network's forecasts of their scored steps at each lead."""
+
+    cells: Arrays
+    linear: Linear
+    hindcasts: list[Hindcast]
+
+
+def replay(forecaster: Forecaster, cells: Arrays, leads: list[int], year: int) -> Replay:
+    scored = range(int(cells["first_scored"]), cells["values"].shape[1])
+    linear = Linear(cells["values"], cells["outlook"], year)
+    return Replay(cells, linear, hindcasts(forecaster, cells, scored, leads, year))
 
 
 def chunks(records: Iterable[Arrays], shares: Mapping[bool, float], year: int) -> Iterator[Arrays]:

@@ -4,6 +4,7 @@ Tensors are [cell, step, channel]. Those about later steps have an axis of leads
 """
 
 from collections.abc import Sequence
+from itertools import accumulate
 from urllib.parse import quote
 
 import torch
@@ -72,18 +73,19 @@ class Forecaster(nn.Module):
         self, values: Tensor, outlook: Tensor, memory: list | None = None, last: bool = False
     ) -> Tensor:
         """What each step, or the `last`, knows as an origin: normals, values and a state."""
-        observed = ~values.isnan()
-        value = torch.where(observed, values, outlook[..., NORMALS])
-        normal = torch.where(outlook[..., DOUBTS] < 1, outlook[..., NORMALS], value)
-        anomaly = (value - normal) / self.anomaly_scale
-        doubt = outlook[..., DOUBTS].clamp(min=_LEAST_DOUBT)
-        each = torch.stack([value, anomaly, anomaly.tanh(), ~observed, doubt], dim=-1)
-        bends = outlook[..., BENDS] / self.anomaly_scale[0]
-        features = torch.cat([outlook[..., SEASON], bends, each.flatten(-2)], dim=-1)
+        values, outlook = channels_first(values), channels_first(outlook)
+        missing, scale = values.isnan(), self.anomaly_scale[:, None, None]
+        value = torch.where(missing, outlook[NORMALS], values)
+        normal = torch.where(outlook[DOUBTS] < 1, outlook[NORMALS], value)
+        anomaly = (value - normal) / scale
+        doubt = outlook[DOUBTS].clamp(min=_LEAST_DOUBT)
+        each = torch.stack([value, anomaly, anomaly.tanh(), missing.to(value), doubt], dim=1)
+        features = torch.cat([outlook[SEASON], outlook[BENDS] / scale[0], each.flatten(0, 1)])
         weight = torch.cat([self.read.weight, *self._of_drivers("read")], dim=1)
-        x = linear(features, weight * self.gain, self.read.bias * self.gain)
+        x = linear(features.flatten(1).T, weight * self.gain, self.read.bias * self.gain)
+        x, known = x.unflatten(0, value.shape[1:]), torch.cat([normal, value]).movedim(0, -1)
         state = self.network(x, memory, last) if type(self.network) is GPT else self.network(x)
-        return torch.cat([part[:, -1:] if last else part for part in (normal, value, state)], -1)
+        return torch.cat([part[:, -1:] if last else part for part in (known, state)], dim=-1)
 
     def decode(self, origins: Tensor, ahead: Tensor, leads: Tensor) -> tuple[Tensor, Tensor]:
         """Each variable's mean, and how far the target's quantiles lie from its mean.
@@ -91,33 +93,41 @@ class Forecaster(nn.Module):
         `ahead` is the outlook of the steps to forecast, and `leads` is [cell or 1, lead].
         """
         count, scale = len(self.anomaly_scale), self.anomaly_scale[0]
-        known, state = origins[:, None].tensor_split([2 * count], dim=-1)
-        normal, value = known.detach().chunk(2, dim=-1)
-        base = torch.where(ahead[..., DOUBTS] < 1, ahead[..., NORMALS], value)
-        target, bends = base[..., :1], ahead[..., BENDS] / scale
-        lead = leads.clamp(max=self.longest_lead)[..., None, None].float()
-        nearness = torch.cat([1 / lead, (-lead / 6).exp(), lead.log() / 3], dim=-1)
-        rise = ((target - normal[..., :1]) / scale).asinh()
-        doubt = ahead[..., DOUBTS][..., :1].clamp(min=_LEAST_DOUBT)
-        parts = [ahead[..., SEASON], bends, doubt, target, rise]
-        features = torch.cat([*parts, nearness.expand(*target.shape[:-1], -1)], dim=-1)
-        hidden = gelu(state + linear(features, self.read_ahead * self.gain))
+        known, state = origins[:, None].split([2 * count, self.write.in_features], dim=-1)
+        (normal, value), ahead = channels_first(known.detach()).chunk(2), channels_first(ahead)
+        base = torch.where(ahead[DOUBTS] < 1, ahead[NORMALS], value)
+        target, bends = base[:1], ahead[BENDS] / scale
+        lead = leads.clamp(max=self.longest_lead)[..., None].float()
+        nearness = torch.stack([1 / lead, (-lead / 6).exp(), lead.log() / 3])
+        rise = ((target - normal[:1]) / scale).asinh()
+        doubt = ahead[DOUBTS][:1].clamp(min=_LEAST_DOUBT)
+        shape = target.shape[1:]
+        parts = [ahead[SEASON], bends, doubt, target, rise, nearness.expand(-1, *shape)]
+        later = linear(torch.cat(parts).flatten(1).T, self.read_ahead * self.gain)
+        hidden = gelu(state + later.unflatten(0, shape)).flatten(0, -2)
         weight = torch.cat([self.write.weight, *self._of_drivers("write")])
-        output = linear(hidden, weight / self.gain).float()
-        own, drivers = output.tensor_split([len(self.write.bias)], dim=-1)
-        gates, steps = (own + self.write.bias).tensor_split([_GATES], dim=-1)
+        output = (weight / self.gain @ hidden.T).float()
+        own, drivers = output.unflatten(1, shape).split([len(self.write.bias), count - 1])
+        gates, steps = (own + self.write.bias[:, None, None, None]).split([_GATES, len(LEVELS)])
         # Gates on the last anomaly and on the bends put the usual baselines one weight away.
-        last = ((value - normal)[..., :1] / scale).expand_as(target)
-        departure = gates[..., :1] + (gates[..., 1:] * torch.cat([last, bends], -1)).sum(-1, True)
-        mean = base + torch.cat([departure, drivers], dim=-1) * self.anomaly_scale
-        return mean, _ordered(steps) * scale
+        last = ((value[:1] - normal[:1]) / scale).expand_as(target)
+        departure = (gates * torch.cat([torch.ones_like(last), last, bends])).sum(0, True)
+        mean = base + torch.cat([departure, drivers]) * self.anomaly_scale[:, None, None, None]
+        return mean.movedim(0, -1), (_ordered(steps) * scale).movedim(0, -1)
+
+
+def channels_first(tensor: Tensor) -> Tensor:
+    """On a CPU, arithmetic on a few channels is several times faster with each in one piece."""
+    return tensor.movedim(-1, 0).contiguous()
 
 
 def _ordered(steps: Tensor) -> Tensor:
     """A median, and positive steps outwards from it, so that quantiles never cross."""
-    below, median, above = steps.tensor_split([MEDIAN, MEDIAN + 1], dim=-1)
-    below, above = (softplus(side).cumsum(-1) * 0.6 for side in (below, above))
-    return torch.cat([median - below.flip(-1), median, median + above], dim=-1)
+    rows = steps.unbind()
+    gaps = [softplus(row) * 0.6 for row in rows[:MEDIAN] + rows[MEDIAN + 1 :]]
+    below = list(accumulate(gaps[:MEDIAN], torch.sub, initial=rows[MEDIAN]))
+    above = list(accumulate(gaps[MEDIAN:], torch.add, initial=rows[MEDIAN]))
+    return torch.stack(below[::-1] + above[1:])
 
 
 @torch.no_grad()

@@ -9,9 +9,8 @@ import pandas as pd
 from terratrain.task import Arrays
 from terratrain_tasks.vegetation import baselines
 from terratrain_tasks.vegetation.blend import Blend
-from terratrain_tasks.vegetation.hindcast import Hindcast, hindcasts
-from terratrain_tasks.vegetation.linear import Linear
-from terratrain_tasks.vegetation.model import HIGH, LEVELS, LOW, Forecaster
+from terratrain_tasks.vegetation.hindcast import Hindcast, Replay
+from terratrain_tasks.vegetation.model import HIGH, LEVELS, LOW
 from terratrain_tasks.vegetation.series import Scales
 
 HEADLINE_LEADS = (1, 3, 6, 12)
@@ -44,27 +43,26 @@ def crps(quantiles: np.ndarray, observed: np.ndarray) -> np.ndarray:
 
 
 class Scores:
-    def __init__(self, forecaster: Forecaster, blend: Blend, scales: Scales, year: int) -> None:
-        self.forecaster, self.blend, self.scales, self.year = forecaster, blend, scales, year
+    def __init__(self, blend: Blend, scales: Scales) -> None:
+        self.blend, self.scales = blend, scales
         self.sums: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: np.zeros(len(_COLUMNS)))
         self.cells: list[np.ndarray] = []  # rows of lat, lon, held out, and squared errors
         self.example: dict[str, np.ndarray] = {}
 
-    def add(self, cells: Arrays) -> None:
-        new = cells["held_out"]
-        squares = self._add(cells, np.where(new, BOTH, NEW_YEARS))
-        self.cells.append(np.column_stack([cells["position"], new, squares]))
+    def add(self, past: Replay) -> None:
+        new = past.cells["held_out"]
+        squares = self._add(past, np.where(new, BOTH, NEW_YEARS))
+        self.cells.append(np.column_stack([past.cells["position"], new, squares]))
 
-    def add_new_places(self, cells: Arrays) -> None:
-        self._add(cells, np.full(len(cells["values"]), NEW_PLACES))
+    def add_new_places(self, past: Replay) -> None:
+        self._add(past, np.full(len(past.cells["values"]), NEW_PLACES))
 
-    def _add(self, cells: Arrays, kinds: np.ndarray) -> np.ndarray:
+    def _add(self, past: Replay, kinds: np.ndarray) -> np.ndarray:
         """Gives each cell's squared errors at the headline leads."""
-        scored = range(int(cells["first_scored"]), cells["values"].shape[1])
-        linear, leads = Linear(cells["values"], cells["outlook"], self.year), self.blend.leads
-        peers = baselines.Baselines(linear, leads, scored.start)
+        cells, linear = past.cells, past.linear
+        peers = baselines.Baselines(linear, self.blend.leads, int(cells["first_scored"]))
         headline = np.zeros((len(kinds), len(_SQUARES)))
-        for raw in hindcasts(self.forecaster, cells, scored, leads, self.year):
+        for raw in past.hindcasts:
             by_cell = self._by_cell(cells, self.blend(linear, raw), peers(raw.origins, raw.lead))
             by_cell[:, :-1] *= cells["area"][:, None]
             headline += by_cell[:, : len(_SQUARES)] * (raw.lead in HEADLINE_LEADS)

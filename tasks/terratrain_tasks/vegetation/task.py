@@ -21,13 +21,9 @@ from terratrain_tasks.vegetation import series, sizes
 from terratrain_tasks.vegetation.blend import Blend
 from terratrain_tasks.vegetation.familiar import Familiarity
 from terratrain_tasks.vegetation.forecast import Forecast
-from terratrain_tasks.vegetation.hindcast import chunks, new_places
-from terratrain_tasks.vegetation.model import LEVELS, Forecaster
-from terratrain_tasks.vegetation.scores import (
-    Scores,
-    metrics,
-    scored_leads,
-)
+from terratrain_tasks.vegetation.hindcast import Replay, chunks, new_places, replay
+from terratrain_tasks.vegetation.model import LEVELS, Forecaster, channels_first
+from terratrain_tasks.vegetation.scores import Scores, metrics, scored_leads
 from terratrain_tasks.vegetation.settings import VegetationData, VegetationSettings
 from terratrain_tasks.vegetation.source import Source
 from terratrain_tasks.vegetation.weather import PREDICTED
@@ -71,6 +67,7 @@ class Vegetation(Task):
         self.register_buffer("shares", torch.tensor(self.windows.shares), persistent=False)
         self.register_buffer("levels", torch.tensor(LEVELS), persistent=False)
         self.held_out = set(facts["held_out"])
+        self._calibrated_on: list[Replay] = []
 
     def _check_enough_data(self) -> None:
         facts = self.facts
@@ -134,14 +131,18 @@ class Vegetation(Task):
         """
         origins = self.forecaster(batch["values"], batch["outlook"])
         mean, offsets = self.forecaster.decode(origins, batch["ahead"], batch["leads"])
-        scale, weights = self.forecaster.anomaly_scale, ~batch["truth"].isnan() * self.shares
-        errors = batch["truth"].nan_to_num() - mean
-        squares = ((errors / scale).square() * weights).sum(dim=(2, 3))
-        misses = (errors[..., :1].detach() - offsets) / scale[0]
-        pinball = ((misses * self.levels + (-misses).relu()).mean(-1) * weights[..., 0]).sum((1, 2))
+        mean, offsets, truth = map(channels_first, (mean, offsets, batch["truth"]))
+        scale, shares, levels = (
+            row[:, None, None, None]
+            for row in (self.forecaster.anomaly_scale, self.shares, self.levels)
+        )
+        errors, weights = truth.nan_to_num() - mean, ~truth.isnan() * shares
+        squares = ((errors / scale).square() * weights).sum(dim=(0, 3))
+        misses = (errors[:1].detach() - offsets) / scale[0]
+        pinball = ((misses * levels + (-misses).relu()).mean(0) * weights[0]).sum(dim=(1, 2))
         others = squares[:, 1:].sum(dim=1) + pinball
         total = squares[:, 0] + (others - others.detach())
-        return total / weights[:, 0].sum(dim=(1, 2)).clamp(min=1e-6)
+        return total / weights[:, :, 0].sum(dim=(0, 2)).clamp(min=1e-6)
 
     def stages(self) -> list[Stage]:
         batch_size = self.settings.trainer.batch_size or max(sizes.TOKENS_A_STEP // self.context, 8)
@@ -181,7 +182,11 @@ class Vegetation(Task):
         known.check_values()
 
     def calibrate(self, records: Iterable[Arrays]) -> None:
-        self.blend.fit(self.forecaster, list(self._some_cells(records)), self.year)
+        self._calibrated_on = list(map(self._replay, self._some_cells(records)))
+        self.blend.fit(self._calibrated_on)
+
+    def _replay(self, cells: Arrays) -> Replay:
+        return replay(self.forecaster, cells, self.blend.leads, self.year)
 
     def _some_cells(self, records: Iterable[Arrays]) -> Iterator[Arrays]:
         """A run scores a few hundred cells on each side of the split, and `evaluate` all."""
@@ -191,24 +196,25 @@ class Vegetation(Task):
         return chunks(records, shares, self.year)
 
     def evaluate(self, records: Iterable[Arrays]) -> Report:
-        from terratrain_tasks.vegetation import maps, plots
-
-        scores = Scores(self.forecaster, self.blend, self.scales, self.year)
-        same_years = np.zeros(2)
-        for cells in self._some_cells(records):
-            scores.add(cells)
-            if places := new_places(cells):
-                scores.add_new_places(places)
+        scores, same_years = Scores(self.blend, self.scales), np.zeros(2)
+        # Right after `calibrate`, these are its records, and their forecasts are at hand.
+        at_hand, self._calibrated_on = self._calibrated_on, []
+        for past in at_hand or map(self._replay, self._some_cells(records)):
+            scores.add(past)
+            if places := new_places(past.cells):
+                scores.add_new_places(self._replay(places))
                 same_years += self._loss_and_weight(places)
         if not scores.example:
             return Report()
         table = scores.table()
-        figures = {
-            "scores": plots.scores(table, scores.example, self.facts),
-            "maps": maps.split_and_skill(scores.skill_by_cell(), self.facts),
-        }
         published = {"val_loss_same_years": same_years[0] / same_years[1]} if same_years[1] else {}
-        return Report(metrics(table) | published, figures, {"scores": table})
+        report = Report(metrics(table) | published, tables={"scores": table})
+        if self.wants_figures:
+            from terratrain_tasks.vegetation import maps, plots
+
+            report.figures["scores"] = plots.scores(table, scores.example, self.facts)
+            report.figures["maps"] = maps.split_and_skill(scores.skill_by_cell(), self.facts)
+        return report
 
     @torch.no_grad()
     def _loss_and_weight(self, cells: Arrays) -> np.ndarray:
