@@ -8,16 +8,16 @@ import torch
 class PlainMuon(torch.optim.Optimizer):
     """From the method's description, a matrix at a time."""
 
-    def __init__(self, parameters, weight_decay):
-        super().__init__(parameters, {"lr": 0, "weight_decay": weight_decay})
+    def __init__(self, parameters, weight_decay, beta):
+        super().__init__(parameters, {"lr": 0, "weight_decay": weight_decay, "beta": beta})
 
     @torch.no_grad()
     def step(self):
         group = self.param_groups[0]
         for p in group["params"]:
             momentum = self.state[p].setdefault("momentum", torch.zeros_like(p))
-            momentum.mul_(0.95).add_(p.grad)
-            x = (p.grad + 0.95 * momentum).double()
+            momentum.mul_(group["beta"]).add_(p.grad)
+            x = (p.grad + group["beta"] * momentum).double()
             left, singular, right = torch.linalg.svd(x / (x.norm() + 1e-7), full_matrices=False)
             for _ in range(5):
                 singular = 3.4445 * singular - 4.7750 * singular**3 + 2.0315 * singular**5
@@ -37,7 +37,7 @@ def optimizers(update, trainer):
     ]
     if kind == "sgd":
         return [torch.optim.SGD(groups, momentum=0.9)]
-    muon = [PlainMuon(hidden, decay)] if hidden else []
+    muon = [PlainMuon(hidden, decay, update.momentum)] if hidden else []
     return [torch.optim.AdamW(groups, betas=(0.9, 0.95)), *muon]
 
 

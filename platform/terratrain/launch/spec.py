@@ -60,7 +60,15 @@ def checked_task(settings: Settings, shards: Shards, folder: Path | None = None)
     return task
 
 
-def run_spec(settings: Settings, shards: Shards) -> dict[str, Any]:
+def origin_of(settings: Settings) -> dict[str, Any]:
+    """The state of the source and of the code, for which it looks at every file of both."""
+    return {"source_state": _source_state(settings), **provenance(settings.task)}
+
+
+def run_spec(
+    settings: Settings, shards: Shards, origin: Mapping[str, Any] | None = None
+) -> dict[str, Any]:
+    """Runs that start together may share one `origin_of`."""
     task = checked_task(settings, shards)
     stages = stages_of(task)
     task.settings.trainer.steps = sum(stage.steps for stage in stages)
@@ -81,9 +89,8 @@ def run_spec(settings: Settings, shards: Shards) -> dict[str, Any]:
         "parameters": sum(parameter.numel() for parameter in task.parameters()),
         "shards": without_credentials(shards.location),
         "fingerprint": shards.fingerprint,
-        "source_state": _source_state(settings),
         "synthetic": bool(shards.facts.get("synthetic")),
-        **provenance(settings.task),
+        **(origin or origin_of(settings)),
     }
     if settings.init_from:
         spec["init_from"] = _inheritance(task, find_model(settings.init_from))

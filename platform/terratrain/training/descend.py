@@ -70,7 +70,7 @@ class Descender:
                 block.forward = partial(
                     checkpoint, block.forward, use_reentrant=False, determinism_check="none"
                 )
-        self.optimizer = build_optimizer(update, trainer, self.zero, world)
+        self.optimizer = build_optimizer(update, trainer, self.zero, world, dtype)
         self.engine, *_ = import_deepspeed().initialize(
             model=Objective(update, dtype, compile_mode),
             optimizer=self.optimizer,

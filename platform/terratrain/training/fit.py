@@ -8,6 +8,7 @@ import torch
 from terratrain.config.compose import restore
 from terratrain.data.shards import Shards
 from terratrain.data.write import csv_text
+from terratrain.environment import one_blas_thread
 from terratrain.models.build import build_task, initial_weights
 from terratrain.models.folder import save_model
 from terratrain.task import Task
@@ -17,7 +18,7 @@ from terratrain.training.checkpoints import Checkpoint, load_newest
 from terratrain.training.derive import derived
 from terratrain.training.loop import Control, StageLoop
 from terratrain.training.meter import device_name
-from terratrain.training.scoring import score
+from terratrain.training.scoring import is_brief_trial, score
 from terratrain.training.setup import precision, stages_of, zero_stage
 from terratrain.training.sharing import SharedStage
 
@@ -67,7 +68,8 @@ def _train_stage(
     if state.step == first and (taken := shared.take()):
         return taken
     shards = derived(task, task.stages()[index].derive, shards)
-    with closing(StageLoop(task, index, first, shards, control)) as loop:
+    # Batches are cut with numpy, whose own threads would come on top of torch's.
+    with one_blas_thread(), closing(StageLoop(task, index, first, shards, control)) as loop:
         ended = loop.train(state)
     if state.step == first:
         shared.offer(ended)
@@ -75,10 +77,11 @@ def _train_stage(
 
 
 def _score(task: Task, shards: Shards, run: Run, step: int) -> None:
+    task.wants_figures = not is_brief_trial(run.refresh())
     report = score(task, shards)
     metrics = {name: run.spec[name] for name in ("parameters", "tokens")} | report.metrics
     run.log_metrics(step, {name: [value] for name, value in metrics.items()})
-    for name, figure in report.figures.items():
+    for name, figure in report.figures.items() if task.wants_figures else ():
         run.log_figure(name, figure)
     for name, table in report.tables.items():
         run.log_text(f"tables/{name}.csv", csv_text(table))

@@ -114,7 +114,7 @@ class StageLoop:
         return min(most, to_validation, to_checkpoint, to_end)
 
     def _burst(self, steps: int) -> Series:
-        started, waited = time.monotonic(), self.updaters.feed.waited
+        started, cpu, waited = time.monotonic(), time.process_time(), self.updaters.feed.waited
         losses: list[Tensor] = []
         for _ in range(steps):
             self._seed_torch(self.step)
@@ -122,7 +122,8 @@ class StageLoop:
             self.step += 1
         series = self.world.sum(torch.stack(losses)).T.tolist()
         self.control.decide(started)
-        self.meter.add(steps, self.control.burst_seconds, self.updaters.feed.waited - waited)
+        cpu, waited = time.process_time() - cpu, self.updaters.feed.waited - waited
+        self.meter.add(steps, self.control.burst_seconds, cpu, waited)
         share = rate(self.trainer, self.step - 1 - self.first, self.stage.steps)
         return dict(zip(self.updaters.by_name, series, strict=True)) | {"lr_share": [share]}
 

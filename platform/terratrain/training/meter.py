@@ -80,17 +80,18 @@ class Meter:
 
     def __init__(self, batch_size: int, flops: int, peak: float, world: World) -> None:
         self.batch_size, self.flops, self.peak, self.world = batch_size, flops, peak, world
-        self.steps, self.seconds, self.waited = 0, 0.0, 0.0
+        self.steps, self.seconds, self.cpu_seconds, self.waited = 0, 0.0, 0.0, 0.0
         self._intervals = 0
         if world.device.type == "cuda":
             torch.cuda.reset_peak_memory_stats()
 
-    def add(self, steps: int, seconds: float, waited: float) -> None:
+    def add(self, steps: int, seconds: float, cpu_seconds: float, waited: float) -> None:
         self._intervals += 1
         if self._intervals == 2:
-            self.steps, self.seconds, self.waited = 0, 0.0, 0.0
+            self.steps, self.seconds, self.cpu_seconds, self.waited = 0, 0.0, 0.0, 0.0
         self.steps += steps
         self.seconds += seconds
+        self.cpu_seconds += cpu_seconds
         self.waited += waited
 
     @property
@@ -101,6 +102,7 @@ class Meter:
         resident = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         figures = {
             "step_seconds": self.step_seconds,
+            "step_cpu_seconds": self.cpu_seconds / self.steps,
             "memory_gb": resident / (2**30 if sys.platform == "darwin" else 2**20),
         }
         if self.world.device.type == "cuda":

@@ -11,11 +11,9 @@ from terratrain.task import Descend
 from terratrain.training.backend import World
 from terratrain.training.layout import Layout
 
-_MUON_MOMENTUM = 0.95
-
 
 def build_optimizer(
-    update: Descend, trainer: TrainerSettings, zero: int, world: World
+    update: Descend, trainer: TrainerSettings, zero: int, world: World, dtype: torch.dtype
 ) -> torch.optim.Optimizer:
     """Each group carries its `layout`. The engine sets the learning rate at every step."""
     kind, network = trainer.optimizer or update.optimizer, update.network
@@ -36,8 +34,9 @@ def build_optimizer(
     ]
     if kind == "sgd":
         return torch.optim.SGD(groups, momentum=trainer.betas[0], foreach=True)
-    adam = Muon if kind == "muon" else torch.optim.AdamW
-    return adam(groups, betas=trainer.betas, fused=True)
+    if kind == "muon":
+        return Muon(groups, update.momentum, dtype == torch.bfloat16, trainer.betas)
+    return torch.optim.AdamW(groups, betas=trainer.betas, fused=True)
 
 
 def _hidden_matrices(network: nn.Module) -> set[str]:
@@ -53,6 +52,12 @@ class Muon(torch.optim.AdamW):
     The momentum is elementwise, so ZeRO splits it like Adam's and checkpoints stay portable.
     Steps are scaled to the size of AdamW's, so that one learning rate serves both.
     """
+
+    def __init__(
+        self, groups: list[dict], momentum: float, in_bf16: bool, betas: tuple[float, float]
+    ) -> None:
+        super().__init__(groups, betas=betas, fused=True)
+        self.momentum, self.in_bf16 = momentum, in_bf16
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -73,14 +78,15 @@ class Muon(torch.optim.AdamW):
                 self.state[piece]["momentum"] = torch.zeros_like(piece)
         momenta = [self.state[piece]["momentum"] for piece in pieces]
         gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in pieces]
-        torch._foreach_lerp_(momenta, gradients, 1 - _MUON_MOMENTUM)
-        directions = layout.gather(torch._foreach_lerp(gradients, momenta, _MUON_MOMENTUM))
+        torch._foreach_lerp_(momenta, gradients, 1 - self.momentum)
+        directions = layout.gather(torch._foreach_lerp(gradients, momenta, self.momentum))
         for shape in dict.fromkeys(layout.shapes):
             alike = [index for index, other in enumerate(layout.shapes) if other == shape]
             matrices = torch.stack([directions[index] for index in alike]).flatten(2)
-            steps = orthogonalize(matrices) * (0.2 * max(matrices.shape[1:]) ** 0.5)
-            for index, step in zip(alike, steps.to(matrices.dtype), strict=True):
-                directions[index] = step.reshape(shape)
+            steps = orthogonalize(matrices.bfloat16() if self.in_bf16 else matrices)
+            steps = steps.to(matrices.dtype) * (0.2 * max(matrices.shape[1:]) ** 0.5)
+            for index, step in zip(alike, steps.reshape(-1, *shape), strict=True):
+                directions[index] = step
         torch._foreach_mul_(pieces, 1 - group["lr"] * group["weight_decay"])
         torch._foreach_add_(pieces, layout.scatter(directions), alpha=-group["lr"])
 

@@ -1,5 +1,6 @@
 """A trained task's report on the held-out records of its shards."""
 
+import math
 from collections.abc import Iterator
 
 import torch
@@ -7,8 +8,16 @@ import torch
 from terratrain.data.shards import Shards
 from terratrain.environment import one_blas_thread
 from terratrain.task import Arrays, Report, Task
+from terratrain.tracking.run import Run
 
 HELD_OUT = ("validation", "evaluation")
+_BRIEF_SECONDS = 30
+
+
+def is_brief_trial(run: Run) -> bool:
+    """Such a trial draws no figures, which would be a large part of its time."""
+    seconds = run.metrics.get("step_seconds", math.inf) * run.step
+    return "parent" in run.spec and seconds < _BRIEF_SECONDS
 
 
 def scored_records(task: Task, shards: Shards) -> Iterator[Arrays]:

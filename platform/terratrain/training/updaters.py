@@ -7,7 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from terratrain.config.overrides import dump
 from terratrain.data.stream import Stream
+from terratrain.files import digest
 from terratrain.task import Descend, Reduce, Solve, Stage, Task
 from terratrain.training.backend import World, import_deepspeed
 from terratrain.training.descend import Descender
@@ -20,6 +22,8 @@ from terratrain.training.solve import LBFGS, LevenbergMarquardt
 # Measured on an H100: compiling takes half a minute, and saves a sixth to a half of each step.
 _COMPILE_ABOVE_SECONDS = 120
 _EAGER_STEP_SECONDS, _EAGER_FLOPS = 0.01, 3e14
+
+_counted: dict[str, int] = {}
 
 
 class Updater(Protocol):
@@ -38,13 +42,23 @@ class Updaters:
         if world.device.type == "cuda":
             gc.collect()  # earlier engines hold memory through reference cycles
         self.feed = Feed(stream, seed, stage.batch_size, trainer.accumulation, world)
-        sample = to_device(stream.ordered(np.arange(1)), world.device)
-        descents = [update for update in stage.updates if isinstance(update, Descend)]
-        self.flops = sum(flops_per_sample(update, sample) for update in descents)
+        self.flops = self._count_flops()
         self.compile_mode = self._choose_compile_mode()
         self.by_name = {update.name: self._bind(update) for update in stage.updates}
         trainable = [p for p in task.parameters() if p.requires_grad]
         self._others = [self._outside(update, trainable) for update in stage.updates]
+
+    def _count_flops(self) -> int:
+        """Of a sample. Counting is slow, and a process may train the same model many times."""
+        sample = to_device(self.stream.ordered(np.arange(1)), self.world.device)
+        descents = [update for update in self.stage.updates if isinstance(update, Descend)]
+        weights = [(p.shape, p.requires_grad) for p in self.task.parameters()]
+        shapes = {name: tensor.shape for name, tensor in sample.items()}
+        settings = dump(self.task.settings) | dict.fromkeys(("seed", "name", "trainer"))
+        key = digest([self.stage.name, settings, self.task.facts, weights, shapes])
+        if key not in _counted or self.task.settings.model.network:  # whose file may have changed
+            _counted[key] = sum(flops_per_sample(update, sample) for update in descents)
+        return _counted[key]
 
     def _choose_compile_mode(self) -> str | None:
         trainer, on_gpu = self.task.settings.trainer, self.world.device.type == "cuda"

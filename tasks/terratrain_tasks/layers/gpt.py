@@ -1,5 +1,7 @@
 """GPT-2 less its vocabulary: the task maps its features in and out."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import gelu, scaled_dot_product_attention
@@ -41,12 +43,19 @@ class Block(nn.Module):
         return x + self.contract(gelu(self.expand(self.mlp_norm(x))))
 
 
+def _waves(context: int, width: int) -> Tensor:
+    """Where learnt positions start. Any lag is then a rotation, which attention soon finds."""
+    pace = torch.logspace(0, -math.log10(context), width // 2) * math.pi / 2
+    angles = torch.arange(context)[:, None] * pace
+    return 0.7 * torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
 class GPT(nn.Module):
     """(batch, time, width) to the same. Output t sees inputs up to t."""
 
     def __init__(self, width: int, layers: int, context: int) -> None:
         super().__init__()
-        self.positions = nn.Parameter(nn.init.normal_(torch.empty(context, width), std=0.02))
+        self.positions = nn.Parameter(_waves(context, width))
         self.blocks = nn.ModuleList(Block(width) for _ in range(layers))
         self.norm = nn.LayerNorm(width)
         for name, layer in self.named_modules():

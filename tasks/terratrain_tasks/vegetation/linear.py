@@ -1,6 +1,5 @@
 """Regressions of the target's later anomaly on its recent ones, pooled over cells."""
 
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -41,11 +40,8 @@ class Linear:
 
     def climatology(self, origins: np.ndarray, leads: int | np.ndarray) -> np.ndarray:
         """[cell, origin or lead]"""
-        return self._normal(slice(None), origins, self._known(origins, leads))
-
-    def _normal(self, cells: Any, origins: np.ndarray, steps: np.ndarray) -> np.ndarray:
-        normal = self.normal[cells, steps]
-        return np.where(np.isnan(normal), self.level[cells, origins], normal)
+        normal = self.normal[:, self._known(origins, leads)]
+        return np.where(np.isnan(normal), self.level[:, origins], normal)
 
     def forecast(
         self, origins: np.ndarray, leads: int | np.ndarray, weights: np.ndarray
@@ -68,18 +64,19 @@ class Linear:
         if len(cells) > _MOST_PAIRS:
             chosen = hashed(np.arange(len(cells))) % len(cells) < _MOST_PAIRS
             cells, origins = cells[chosen], origins[chosen]
-        terms = np.ones((len(cells), len(ALL) + 1))
-        terms[:, :LAGS], terms[:, -5:-3] = self.lags[cells, origins], self.bends[cells, origins]
-        sums = []
+        terms = np.ones((len(ALL) + 1, len(cells)))
+        terms[:LAGS], terms[-5:-3] = self.lags[cells, origins].T, self.bends[cells, origins].T
+        # Flat, since `take` is several times faster than a pair of indices.
+        bends = np.moveaxis(self.bends, -1, 0).reshape(2, -1)
+        starts, level, sums = cells * self.value.shape[1], self.level[cells, origins], []
         for lead in leads:
-            known = self._known(origins, lead).clip(max=end - 1)
-            later = self.value[cells, (origins + lead).clip(max=end - 1)]
-            terms[:, -3:-1], terms[:, -1] = (
-                self.bends[cells, known],
-                later - self._normal(cells, origins, known),
-            )
-            pairs = terms[(origins + lead < end) & ~np.isnan(terms[:, -1])]
-            sums.append(pairs.T @ pairs)
+            known = starts + self._known(origins, lead).clip(max=end - 1)
+            normal = self.normal.take(known)
+            came = self.value.take(starts + (origins + lead).clip(max=end - 1))
+            came -= np.where(np.isnan(normal), level, normal)
+            terms[-3:-1], terms[-1] = bends.take(known, axis=1), came
+            pairs = terms.compress((origins + lead < end) & ~np.isnan(came), axis=1)
+            sums.append(pairs @ pairs.T)
         return np.array(sums)
 
 

@@ -32,7 +32,7 @@ from terratrain_tasks.vegetation.windows import Windows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BASE_LR = 0.02
+_BASE_LR, _MOMENTUM = 0.04, 0.85
 _DRIVERS_SHARE = 0.2  # of the next step's loss
 _SCORED_CELLS = 300
 
@@ -152,7 +152,9 @@ class Vegetation(Task):
         decay = sizes.default_weight_decay(epoch)
         parameters = sum(p.numel() for p in self.parameters())
         steps = sizes.default_steps(epoch, parameters, batch_size * self.context)
-        update = Descend(self.forecaster, self.loss, lr, "muon", weight_decay=decay)
+        update = Descend(
+            self.forecaster, self.loss, lr, "muon", weight_decay=decay, momentum=_MOMENTUM
+        )
         return [Stage([update], steps, batch_size, keep_best=True)]
 
     # Results
