@@ -45,7 +45,7 @@ class Contest:
     unit: str = "jobs"
     goal: str = ""
     repeats: int = 5
-    loss: str | None = None  # the quality, lower being better, that ours must match
+    loss: str | None = None  # ours must match every quality that starts so; lower is better
     tolerance: float = 0.0  # the share by which our loss may pass the peer's
 
 
@@ -137,6 +137,13 @@ def _figures(results):
     }
 
 
+def _matches(contest, own, other):
+    losses = {key: one["median"] for key, one in other.items() if key.startswith(contest.loss)}
+    return all(
+        own[k]["median"] <= loss + abs(loss) * contest.tolerance for k, loss in losses.items()
+    )
+
+
 def _ratios(contest, figures, name):
     """How many times faster than whichever peer is fastest by the same measure."""
     ratios = {}
@@ -146,7 +153,6 @@ def _ratios(contest, figures, name):
             peer = min(contest.peers, key=seconds.get)
             ratio = {"peer": peer, "times_faster": seconds[peer] / seconds[name], "counts": True}
             if contest.loss:
-                own, other = (figures[n]["quality"][contest.loss]["median"] for n in (name, peer))
-                ratio["counts"] = own <= other + abs(other) * contest.tolerance
+                ratio["counts"] = _matches(contest, *(figures[n]["quality"] for n in (name, peer)))
             ratios[f"{phase}_{clock}"] = ratio
     return ratios

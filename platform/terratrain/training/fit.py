@@ -4,11 +4,11 @@ from collections.abc import Callable
 from contextlib import closing
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from terratrain.config.compose import restore
 from terratrain.data.shards import Shards
 from terratrain.data.write import csv_text
-from terratrain.environment import one_blas_thread
 from terratrain.models.build import build_task, initial_weights
 from terratrain.models.folder import save_model
 from terratrain.task import Task
@@ -49,7 +49,9 @@ def fit(run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | No
     task, first = build(), 0
     for index, steps in enumerate([stage.steps for stage in stages_of(task)]):
         if state.step < first + steps and not control.stopping:
-            state = _train_stage(task, index, first, state, shards, control)
+            # Left alone, numpy would take every core of the machine in each worker.
+            with threadpool_limits(torch.get_num_threads(), "blas"):
+                state = _train_stage(task, index, first, state, shards, control)
             task = build()
         first += steps
     if world.is_leader:
@@ -68,8 +70,7 @@ def _train_stage(
     if state.step == first and (taken := shared.take()):
         return taken
     shards = derived(task, task.stages()[index].derive, shards)
-    # Batches are cut with numpy, whose own threads would come on top of torch's.
-    with one_blas_thread(), closing(StageLoop(task, index, first, shards, control)) as loop:
+    with closing(StageLoop(task, index, first, shards, control)) as loop:
         ended = loop.train(state)
     if state.step == first:
         shared.offer(ended)

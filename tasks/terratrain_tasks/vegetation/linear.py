@@ -1,6 +1,5 @@
 """Regressions of the target's later anomaly on its recent ones, pooled over cells."""
 
-
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
