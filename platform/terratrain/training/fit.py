@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextlib import closing
 
 import torch
+from threadpoolctl import threadpool_limits
 
 from terratrain.config.compose import restore
 from terratrain.data.shards import Shards
@@ -17,7 +18,7 @@ from terratrain.training.checkpoints import Checkpoint, load_newest
 from terratrain.training.derive import derived
 from terratrain.training.loop import Control, StageLoop
 from terratrain.training.meter import device_name
-from terratrain.training.scoring import score
+from terratrain.training.scoring import is_brief_trial, score
 from terratrain.training.setup import precision, stages_of, zero_stage
 from terratrain.training.sharing import SharedStage
 
@@ -48,7 +49,9 @@ def fit(run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | No
     task, first = build(), 0
     for index, steps in enumerate([stage.steps for stage in stages_of(task)]):
         if state.step < first + steps and not control.stopping:
-            state = _train_stage(task, index, first, state, shards, control)
+            # Left alone, numpy would take every core of the machine in each worker.
+            with threadpool_limits(torch.get_num_threads(), "blas"):
+                state = _train_stage(task, index, first, state, shards, control)
             task = build()
         first += steps
     if world.is_leader:
@@ -75,10 +78,11 @@ def _train_stage(
 
 
 def _score(task: Task, shards: Shards, run: Run, step: int) -> None:
+    task.wants_figures = not is_brief_trial(run.refresh())
     report = score(task, shards)
     metrics = {name: run.spec[name] for name in ("parameters", "tokens")} | report.metrics
     run.log_metrics(step, {name: [value] for name, value in metrics.items()})
-    for name, figure in report.figures.items():
+    for name, figure in report.figures.items() if task.wants_figures else ():
         run.log_figure(name, figure)
     for name, table in report.tables.items():
         run.log_text(f"tables/{name}.csv", csv_text(table))
