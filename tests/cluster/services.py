@@ -4,22 +4,25 @@ Each listens on the address given, in the current network namespace, and yields 
 variables that its clients need.
 """
 
+import base64
 import os
 import random
 import re
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
 
+import requests
+import xarray as xr
 import yaml
 
 from helpers import ROOT, wait_until
+from terratrain.hosts import is_listening
 
 FOLDER = ROOT / "infra" / "team-server"
 SECRETS = {
@@ -51,11 +54,6 @@ def free_ports(count):
     return [
         next(port for port in ports if not is_listening("127.0.0.1", port)) for _ in range(count)
     ]
-
-
-def is_listening(address, port):
-    with socket.socket() as probe:
-        return probe.connect_ex((address, port)) == 0
 
 
 @contextmanager
@@ -173,3 +171,23 @@ def team_server(address):
         mlflow(address, database | storage) as tracking,
     ):
         yield storage | tracking
+
+
+@contextmanager
+def served(model_uri, tracking):
+    """Stock `mlflow models serve`. Yields the address to post to."""
+    (port,) = free_ports(1)
+    options = ["-m", model_uri, "--env-manager=local", f"--port={port}"]
+    with running(
+        ["mlflow", "models", "serve", *options], lambda: is_listening("127.0.0.1", port), tracking
+    ):
+        yield f"http://127.0.0.1:{port}/invocations"
+
+
+def ask(url, dataset, **params):
+    """A served model's prediction."""
+    file = base64.b64encode(dataset.to_netcdf(engine="netcdf4")).decode()
+    reply = requests.post(url, json={"dataframe_records": [{"netcdf": file}], "params": params})
+    assert reply.ok, reply.text
+    (row,) = reply.json()["predictions"]
+    return xr.load_dataset(base64.b64decode(row["netcdf"]), decode_coords="all")

@@ -1,7 +1,6 @@
 """`terratrain ui`: serve the store, and keep it up to date with the journals of this home."""
 
 import getpass
-import os
 import signal
 import socket
 import time
@@ -68,5 +67,3 @@ def _show(owner: Owner, remark: str) -> None:
     tunnel = f"ssh -N -L {owner.port}:{LOOPBACK}:{owner.port} {getpass.getuser()}@{owner.host}"
     click.echo(f"MLflow is at {owner.url}/{_TRAINING_VIEW}  ({remark})")
     click.echo(f"To open that on another machine, first run there: {tunnel}")
-    if "SSH_CONNECTION" in os.environ:
-        click.echo(f"It asks for no password: anyone logged in to {owner.host} can use it.")

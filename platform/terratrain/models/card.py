@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from terratrain.config.overrides import flatten, text_of
-from terratrain.tracking.markdown import number, paragraphs, table, text
+from terratrain.tracking.markdown import items, number, paragraphs, text
 
 if TYPE_CHECKING:
     from mlflow.entities import Run as TrackedRun
@@ -47,12 +47,12 @@ def model_card(model: dict[str, Any], run: TrackedRun) -> str:
         model["failure"] and f"**It failed its check.** {text(model['failure'])}",
         "**Loading it runs its own network.py.**" * bool(config["model"]["network"]),
         "## Lineage",
-        table(("what", "which"), {key: value for key, value in lineage.items() if value}),
+        items({key: value for key, value in lineage.items() if value}),
         _USE,
         "## Metrics",
-        table(("metric", "value"), {name: number(metrics[name]) for name in sorted(metrics)}),
+        items({name: number(metrics[name]) for name in sorted(metrics)}),
         "## Settings",
-        table(("key", "value"), {k: text_of(v) for k, v in settings.items() if v is not None}),
+        items({k: text_of(v) for k, v in settings.items() if v is not None}),
     )
 
 

@@ -17,7 +17,7 @@ from terratrain.files import atomic, check_format, digest, locked
 from terratrain.models.card import CARD, as_description, model_card
 from terratrain.models.champion import CHAMPION, MERIT_TAG, Alias, contest
 from terratrain.models.folder import DESCRIPTION, FORMAT
-from terratrain.tracking.forward import BEST_TAG, RUN_ID_TAG, forward_all, read_cursor
+from terratrain.tracking.forward import BEST_TAG, MESSAGE_TAG, RUN_ID_TAG, forward_all, read_cursor
 from terratrain.tracking.run import FINISHED, OUT_OF_TIME, Run
 from terratrain.tracking.store import (
     as_default_store,
@@ -148,7 +148,7 @@ def _finished_model(
     model_id = max(outputs, key=lambda output: output.step).model_id
     model = load_dict(f"{client.get_logged_model(model_id).artifact_location}/{DESCRIPTION}")
     check_format(model, FORMAT, f"The model of {run_id}")
-    if status != FINISHED and run.data.tags.get("terratrain.message") != OUT_OF_TIME:
+    if status != FINISHED and run.data.tags.get(MESSAGE_TAG) != OUT_OF_TIME:
         raise UserError(
             f"{run_id} is {status} at step {model['steps']} of "
             f"{model['config']['trainer']['steps']}. Finish it first: terratrain resume {run_id}"

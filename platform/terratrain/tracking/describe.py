@@ -1,7 +1,6 @@
 """What MLflow's pages say of a run: its name, and a description with its result."""
 
-from pathlib import Path
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 from terratrain.config.overrides import flatten, text_of
 from terratrain.files import read_json
@@ -40,7 +39,6 @@ def description(run: Run, experiment_id: str, mlflow_id: str) -> str:
         run.failure and f"**It failed its check.** {text(run.failure)}",
         f"{text(run.spec['about'])} Its id in terratrain is `{run.run_id}`.".strip(),
         " · ".join(links),
-        *[_picture(path, mlflow_id) for path in files if path.suffix == ".png"][:1],
     )
 
 
@@ -65,7 +63,3 @@ def _result_of_run(run: Run) -> str:
     ending = _ending(run, f"after {size}" if run.status == FINISHED else f"at step {run.step:,}")
     synthetic = " The data is synthetic." * run.spec["synthetic"]
     return f"{', '.join(scores)}{'. ' * bool(scores)}{ending}{synthetic}"
-
-
-def _picture(path: Path, mlflow_id: str) -> str:
-    return f"![{text(path.stem)}](get-artifact?{urlencode({'path': path, 'run_uuid': mlflow_id})})"

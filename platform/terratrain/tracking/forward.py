@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import getpass
 import json
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -23,7 +25,7 @@ from terratrain.tracking.store import error_code, is_embedded, is_refusal, track
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-RUN_ID_TAG, BEST_TAG = "terratrain.run_id", "terratrain.best"
+RUN_ID_TAG, BEST_TAG, MESSAGE_TAG = "terratrain.run_id", "terratrain.best", "terratrain.message"
 _POINTS_A_SEND = 10_000
 _KEY_LENGTH = 250  # MLflow's limit
 
@@ -71,6 +73,12 @@ def _milliseconds(seconds: float) -> int:
     return round(seconds * 1000)
 
 
+def _login_name() -> str:
+    with suppress(KeyError, OSError):  # a container's user may have none
+        return getpass.getuser()
+    return "unknown"
+
+
 def _key(name: str) -> str:
     """One that MLflow accepts, since names come from users' variables and options too."""
     return re.sub(r"[^\w.\- /:]", "_", name)[:_KEY_LENGTH]
@@ -112,7 +120,8 @@ class _Forwarder:
                     self.points.append(Metric(f"system/{name}", value, at, max(second, 0)))
             case "status":
                 self.status = event["status"], None if event["status"] == RUNNING else at
-                self.tags["terratrain.message"] = event.get("message", "")
+                if (message := event.get("message", "")) != self.cursor.get("message", ""):
+                    self.tags[MESSAGE_TAG] = self.cursor["message"] = message
             case "start" | "stage":
                 self.tags |= {f"terratrain.{key}": value for key, value in event["setup"].items()}
             case "verdict":
@@ -155,11 +164,9 @@ class _Forwarder:
         query = f"tags.`{RUN_ID_TAG}` = '{run.run_id}'"
         found = client.search_runs([experiment], query)
         self.is_new = not found
-        created = (
-            found[0]
-            if found
-            else client.create_run(experiment, started, {RUN_ID_TAG: run.run_id}, run_name(run))
-        )
+        user = os.environ.get("MLFLOW_TRACKING_USERNAME") or _login_name()
+        tags = {RUN_ID_TAG: run.run_id, "mlflow.user": user}
+        created = found[0] if found else client.create_run(experiment, started, tags, run_name(run))
         self.cursor |= {"experiment": experiment, "run": created.info.run_id}
         settings = flatten({key: value for key, value in config.items() if key != "tags"})
         params = {_key(key): str(value)[:6000] for key, value in settings.items()}

@@ -16,9 +16,8 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= value < 1e12 else f"{value:.4g}"
 
 
-def table(header: tuple[str, str], rows: Mapping[str, object]) -> str:
-    lines = [f"| {text(name)} | {text(value)} |" for name, value in rows.items()]
-    return "\n".join([f"| {' | '.join(header)} |", "|---|---|", *lines])
+def items(values: Mapping[str, object]) -> str:
+    return "\n".join(f"- {text(name)}: {text(value)}" for name, value in values.items())
 
 
 def paragraphs(*parts: str) -> str:

@@ -16,6 +16,8 @@ from terratrain.files import without_credentials
 from terratrain.tracking.owner import LOOPBACK, Owner
 from terratrain.tracking.store import tracking_uri
 
+_HTTP = "terratrain.tracking.own_user:OwnUserOnly"
+
 
 def _log() -> Path:
     return home() / "ui.log"
@@ -33,7 +35,7 @@ def serving(owner: Owner) -> Iterator[subprocess.Popen[bytes]]:
         f"--host={LOOPBACK}",
         f"--port={owner.port}",
         "--workers=1",
-        "--uvicorn-opts=--no-access-log --timeout-graceful-shutdown 5",
+        f"--uvicorn-opts=--http {_HTTP} --no-access-log --timeout-graceful-shutdown 5",
     ]
     environment = {
         "MLFLOW_BACKEND_STORE_URI": tracking_uri(),
