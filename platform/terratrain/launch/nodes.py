@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
@@ -16,7 +17,7 @@ from terratrain.errors import UserError, explain
 from terratrain.hosts import host_name
 from terratrain.launch.mirror import open_storage
 from terratrain.launch.ray import is_embedded
-from terratrain.tracking.provenance import package_versions
+from terratrain.plugins import installed
 
 _JOINING_SECONDS = 900
 
@@ -25,6 +26,7 @@ _JOINING_SECONDS = 900
 class NodeReport:
     host: str
     versions: dict[str, str]
+    gpus: int  # as Ray counts them
     gpu_gb: float | None
     storage_error: str  # why it cannot reach what the driver writes, if it cannot
 
@@ -50,7 +52,7 @@ def survey(cluster: ClusterSettings) -> list[NodeReport]:
         calls = [
             _look.options(
                 scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False)
-            ).remote(mark, bool(node["Resources"].get("GPU")))
+            ).remote(mark, int(node["Resources"].get("GPU", 0)))
             for node in _alive()
         ]
         try:
@@ -74,9 +76,9 @@ def _wait_for(count: int) -> None:
 
 
 @ray.remote(num_cpus=0, max_calls=1)
-def _look(mark: str, has_gpus: bool) -> NodeReport:
+def _look(mark: str, gpus: int) -> NodeReport:
     memory, problem = None, ""
-    if has_gpus:
+    if gpus:
         from terratrain.launch.sizing import gpu_gb
 
         memory = gpu_gb()
@@ -85,16 +87,22 @@ def _look(mark: str, has_gpus: bool) -> NodeReport:
         files.cat_file(path)
     except Exception as error:
         problem = explain(error)
-    return NodeReport(host_name(), package_versions(), memory, problem)
+    return NodeReport(host_name(), package_versions(), gpus, memory, problem)
+
+
+def package_versions() -> dict[str, str]:
+    """Of the packages that a run's numbers hang on."""
+    plugins = {point.dist.name for point in installed("task").values() if point.dist}
+    return {name: version(name) for name in ("terratrain", "torch", "deepspeed", *sorted(plugins))}
 
 
 def check_versions(reports: list[NodeReport]) -> None:
     ours = package_versions()
     for report in reports:
-        for name in ours.keys() - {"mlflow", "python"}:
+        for name in ours:
             # A driver without GPUs may have torch's build for CPUs.
             theirs, wanted = (
-                v.get(name, "none").partition("+")[0] for v in (report.versions, ours)
+                v.get(name, ours[name]).partition("+")[0] for v in (report.versions, ours)
             )
             if theirs != wanted:
                 raise UserError(

@@ -14,6 +14,7 @@ from unittest.mock import patch
 
 import psutil
 
+from terratrain.config.settings import ClusterSettings
 from terratrain.environment import home
 from terratrain.errors import UserError
 from terratrain.hosts import address_toward, is_listening, is_loopback
@@ -32,6 +33,11 @@ _FOR_WORKERS = {
 
 def is_embedded() -> bool:
     return os.environ.get("RAY_ADDRESS", "local") in ("", "local")
+
+
+def check_ray_address(cluster: ClusterSettings) -> None:
+    if cluster.kind == "ray" and is_embedded():
+        raise UserError("cluster=ray needs the head's address. Set RAY_ADDRESS=HOST:PORT.")
 
 
 def has_token() -> bool:
@@ -119,7 +125,8 @@ def _attach(address: str, options: dict[str, Any]) -> None:
         own = address_toward(host)
         if not is_listening(host, int(port)):
             raise UserError(f"No Ray answers at {address}. Check RAY_ADDRESS, or unset it.")
-        options = options | {"_node_ip_address": own}
+        if not is_loopback(own):
+            options = options | {"_node_ip_address": own}
     if "RAY_AUTH_MODE" not in os.environ and not (host and is_loopback(own)):
         raise UserError(
             "Without a token, anyone who reaches a Ray cluster can run code on it. Set "
