@@ -226,6 +226,10 @@ class Task(nn.Module):
         """
         raise NotImplementedError
 
+    def input_columns(self) -> Sequence[str]:
+        """If `open` takes a plain table, the columns that a served model passes on to it."""
+        return ()
+
     def tables(self, prediction: xr.Dataset) -> dict[str, pd.DataFrame]:
         """Lists that `terratrain predict` shows, and writes as CSV beside its output."""
         return {}

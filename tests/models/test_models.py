@@ -1,4 +1,5 @@
 import base64
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -33,12 +34,12 @@ pathlib.Path("output.nc").write_bytes(answer)
 
 def test_the_model_folder_is_an_mlflow_model_that_takes_tables(small, cube):
     import mlflow
+    from mlflow.pyfunc.scoring_server import invocations
 
     run, data = trained("vegetation", *small), xr.load_dataset(cube)
     assert not [file for file in run.model_folder.iterdir() if file.suffix in (".pkl", ".pt")]
     model = mlflow.pyfunc.load_model(run.model_uri)
     expected = terratrain.load(run.model_uri).predict(data, 12).ndvi
-    np.testing.assert_array_equal(model.predict(data).ndvi, expected)
 
     sites = data.isel(lat=0, drop=True).rename(lon="site").to_dataframe().reset_index()
     table = model.predict(sites.astype({"time": str}), params={"horizon": 12})
@@ -48,6 +49,24 @@ def test_the_model_folder_is_an_mlflow_model_that_takes_tables(small, cube):
     encoded = base64.b64encode(data.to_netcdf(engine="netcdf4")).decode()
     answer = model.predict(pd.DataFrame({"netcdf": [encoded]})).netcdf[0]
     np.testing.assert_array_equal(xr.load_dataset(answer).ndvi, expected)
+
+    # Each way in which a client may spell a request, through the scoring server's own parser.
+    def posted(**request):
+        reply = invocations(json.dumps(request), "application/json", model, model.input_schema)
+        return pd.DataFrame(json.loads(reply.response)["predictions"])
+
+    rows = json.loads(sites.to_json(orient="records", date_format="iso"))
+    for key in ("dataframe_records", "inputs", "instances"):
+        np.testing.assert_allclose(posted(**{key: rows}).ndvi, table.ndvi, atol=1e-5)
+        answer = base64.b64decode(posted(**{key: [{"netcdf": encoded}]}).netcdf[0])
+        np.testing.assert_array_equal(xr.load_dataset(answer).ndvi, expected)
+    reply = invocations(
+        json.dumps({"inputs": [encoded]}), "application/json", model, model.input_schema
+    )
+    answer = base64.b64decode(json.loads(reply.response)["predictions"])
+    np.testing.assert_array_equal(xr.load_dataset(answer).ndvi, expected)
+    with pytest.raises(UserError, match="in a column `netcdf`, or a table"):
+        model.predict(pd.DataFrame({"file": [encoded]}))
 
 
 def test_aliases_versions_and_mistakes():

@@ -112,7 +112,7 @@ def test_another_home_registers_and_loads_with_a_card_and_no_pickle(tmp_path, mo
         model = terratrain.load(uri)
         served = mlflow.pyfunc.load_model(uri)
     assert names == [] and (model.folder / CARD).read_text() == card
-    assert served.metadata.signature.inputs.input_names() == ["netcdf"]
+    assert "netcdf" in served.metadata.signature.inputs.input_names()
     with unpickled() as names:
         pickle.loads(pickle.dumps(Path()))
     assert names

@@ -50,7 +50,7 @@ def save_model(task: Task, run: Run, steps: int) -> None:
         )
         if (run.folder / NETWORK_FILE).exists():
             shutil.copy(run.folder / NETWORK_FILE, draft)
-        write_mlflow_files(draft, run.spec["versions"])
+        write_mlflow_files(draft, run.spec["versions"], task.input_columns())
 
 
 def read_description(folder: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """MLflow's models-from-code layout, written without MLflow, which a training node may lack."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 
 import yaml
@@ -13,12 +14,26 @@ from terratrain.models.pyfunc import TerratrainModel
 set_model(TerratrainModel())
 """
 
-_NETCDF = [{"name": "netcdf", "type": "binary", "required": True}]
 _HORIZON = {"name": "horizon", "type": "long", "default": 0, "shape": None}
-_SIGNATURE = {"inputs": _NETCDF, "outputs": _NETCDF, "params": [_HORIZON]}
+NETCDF = "netcdf"
+BARE = 0  # the column in which MLflow puts bytes that come without a name. It must be the first.
 
 
-def write_mlflow_files(folder: Path, versions: dict[str, str]) -> None:
+def _signature(table_columns: Sequence[str]) -> dict[str, str]:
+    """MLflow drops the columns that it does not list, so it lists those of every form."""
+    types = {BARE: "binary", NETCDF: "binary", **dict.fromkeys(table_columns, "any")}
+    inputs = [{"name": name, "type": kind, "required": False} for name, kind in types.items()]
+    parts = {
+        "inputs": inputs,
+        "outputs": [{"name": NETCDF, "type": "binary"}],
+        "params": [_HORIZON],
+    }
+    return {name: json.dumps(schema) for name, schema in parts.items()}
+
+
+def write_mlflow_files(
+    folder: Path, versions: dict[str, str], table_columns: Sequence[str]
+) -> None:
     packages = {k: v.partition("+")[0] for k, v in versions.items() if k not in ("python", "ray")}
     flavor = {
         "loader_module": "mlflow.pyfunc.model",
@@ -27,12 +42,7 @@ def write_mlflow_files(folder: Path, versions: dict[str, str]) -> None:
         "python_version": versions["python"],
         "env": {"virtualenv": "python_env.yaml"},
     }
-    model = {
-        "flavors": {"python_function": flavor},
-        "signature": {part: json.dumps(schema) for part, schema in _SIGNATURE.items()},
-        # Leaves the input's checks to the model, which also takes datasets and plain tables.
-        "is_signature_from_type_hint": True,
-    }
+    model = {"flavors": {"python_function": flavor}, "signature": _signature(table_columns)}
     environment = {
         "python": versions["python"],
         "build_dependencies": ["pip"],

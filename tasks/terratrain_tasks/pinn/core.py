@@ -212,6 +212,9 @@ class PINN(Task):
         names = list(self.bounds)
         return self.grid() if queries.means_grid(source) else queries.open_points(source, names)
 
+    def input_columns(self) -> Sequence[str]:
+        return list(self.bounds)
+
     def predict(self, dataset: xr.Dataset, horizon: int | str | None = None) -> xr.Dataset:
         if horizon is not None:
             raise UserError(

@@ -221,6 +221,11 @@ class Vegetation(Task):
             sums += [float((self.loss(batch) * batch["weight"]).sum()), arrays["weight"].sum()]
         return sums
 
+    def input_columns(self) -> Sequence[str]:
+        data = self.settings.data
+        ingredients = ["ndvi", data.red or "red", data.nir or "nir", *filter(None, [data.quality])]
+        return ["time", "site", "lat", "lon", *self.facts["variables"], *ingredients]
+
     def predict(
         self,
         dataset: xr.Dataset,
