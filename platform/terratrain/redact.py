@@ -16,8 +16,8 @@ _PATTERNS = (
     rf"""(?im)({_NAMED}(?::[ \t]+|(?<! )=))[\w/+=~@!%^&*-]{{{_SHORTEST},}}(?=\s*$|\s+[#\\-])""",
     r"(?i)(\bbearer )[\w./+=~-]{16,}",
     r"()\b(?:(?:AKIA|ASIA)[A-Z0-9]{16}|(?:gh[opsu]_|github_pat_|glpat-|hf_|sk-)[\w-]{30,})",
-    r"(?s)(-----BEGIN [A-Z ]*PRIVATE KEY-----).*?(?=-----END|\Z)",
 )
+_PRIVATE_KEY = r"(?s)(?<=PRIVATE KEY-----)(?:(?!-----BEGIN).)*?(?=-----END)"
 
 
 def _is_secret(name: str, value: str) -> bool:
@@ -31,6 +31,8 @@ def redacted(text: str) -> str:
             text = text.replace(value, REDACTED)
     for pattern in _PATTERNS:
         text = re.sub(pattern, rf"\1{REDACTED}", text)
+    # Line by line, so that a diff still applies.
+    text = re.sub(_PRIVATE_KEY, lambda key: re.sub(r"\w[\w+/=]*", REDACTED, key[0]), text)
     return without_credentials(text)
 
 

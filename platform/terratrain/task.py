@@ -195,6 +195,11 @@ class Task(nn.Module):
         """Scores beside the baselines', from the validation split's unpacked records."""
         return Report()
 
+    def some_rows(self, record: Arrays, rows: slice) -> Arrays:
+        """A stretch of a record that `evaluate` gets. Give it if rows are separate cases, so that
+        `terratrain compare` has intervals even where few records are held out."""
+        raise NotImplementedError
+
     def test_records(self, data: Any) -> Iterable[Arrays]:
         """The records on which `terratrain evaluate` scores a source: by default, all."""
         return (record.arrays for piece in self.plan(data).pieces for record in piece())

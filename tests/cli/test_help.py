@@ -34,7 +34,8 @@ def shown_commands(text):
 
 def arguments_of(line):
     line = re.sub(r" \[[^]]*]| \.\.\.| [>|] .*", "", line)  # what is optional, and redirections
-    return [STAND_INS.get(word, word) for word in shlex.split(line, comments=True)]
+    line = re.sub(r"\b[A-Z]+\b", lambda word: STAND_INS.get(word[0], word[0]), line)
+    return shlex.split(line, comments=True)
 
 
 def check(arguments):

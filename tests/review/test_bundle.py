@@ -10,6 +10,8 @@ import pytest
 
 import terratrain
 from helpers import ROOT, carry_on, new_run, same_weights, trained
+from terratrain.data.shards import Shards
+from terratrain.launch.spec import create_run, run_spec, settings_for
 from terratrain.redact import redacted
 from terratrain.tracking.run import Run
 
@@ -82,10 +84,12 @@ def test_the_diff_is_that_of_the_start_and_holds_no_credential(monkeypatch, tmp_
     Path("code.py").write_text("rate = 1\n")
     for step in ("init -q", "add code.py", "commit -qm first"):
         git(*step.split())
-    new_run("line")  # so that this process has looked once already
+    shards = Shards(new_run("line").spec["shards"])  # and this process has looked once already
     Path("code.py").write_text("rate = 2\nurl = 's3://me:hunter2@host/x'\nf('hunter2-from-env')\n")
     Path("new.py").write_text("API_KEY = 'hunter2-literal'")
-    run = new_run("line", "tags.password=hunter2-tagged")
+    monkeypatch.setattr("example_tasks.__file__", str(tmp_path / "new.py"))
+    Path("scratch.py").write_text("mine = 'hunter2'")
+    run = create_run(run_spec(settings_for("line", {"tags.password": "hunter2-tagged"}), shards))
     Path("code.py").write_text("rate = 3\n")
     carry_on(run).log("status", status="FINISHED", message="See https://h/x?signature=hunter2")
     files = members(terratrain.export(run.run_id)["bundle"])

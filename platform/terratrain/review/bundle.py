@@ -5,7 +5,6 @@ import json
 import re
 import shutil
 import zipfile
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from terratrain.environment import folder_in_home, home
-from terratrain.errors import UserError
+from terratrain.errors import UserError, is_disk_full
 from terratrain.files import atomic, check_format, read_json
 from terratrain.redact import redacted, redacted_json
 from terratrain.review.recall import NETWORK, OWN_FILES, Named, artifacts, find, trials_of
@@ -135,17 +134,9 @@ def import_run(bundle: str | Path) -> dict[str, Any]:
             run_id = _unpack(path, Path(staging))
             staged = [_checked(Run(folder)) for folder in Path(staging).iterdir()]
             described = _described(Run(Path(staging, run_id)).refresh())
-        except (
-            zipfile.BadZipFile,
-            zlib.error,
-            EOFError,
-            RuntimeError,
-            LookupError,
-            ValueError,
-            TypeError,
-            AttributeError,
-            FileNotFoundError,
-        ) as error:
+        except Exception as error:  # a broken zip or record fails in many ways
+            if isinstance(error, UserError) or is_disk_full(error):
+                raise
             raise UserError(
                 f"{path} is damaged, or is not a terratrain bundle ({error}). Export it again."
             ) from None

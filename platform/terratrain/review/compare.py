@@ -13,12 +13,12 @@ from terratrain.config.overrides import flatten
 from terratrain.console import progress_bar
 from terratrain.errors import UserError
 from terratrain.files import digest
-from terratrain.metrics import is_score
+from terratrain.metrics import is_loss, is_score
 from terratrain.results import Result, differing
 from terratrain.review import page
 from terratrain.review.curves import plot_curves
 from terratrain.review.figures import output_folder, save_figure, save_table
-from terratrain.review.intervals import LEVEL, over_parts, over_seeds, parts_of, scores_by_part
+from terratrain.review.intervals import LEVEL, over_parts, over_seeds, scores_by_part
 from terratrain.review.recall import Named, changes_in_code, find, ranked_trials, shards_of
 from terratrain.tracking.run import FINISHED, Run
 
@@ -173,8 +173,6 @@ class _Setting:
         if unfinished := [run.run_id for run in self.runs if run.status != FINISHED]:
             raise UserError(f"{unfinished[0]} has not finished.")
         shards = shards_of(self.runs[0], {})
-        if not parts_of(shards):
-            raise UserError("Too little data is held out. Train each setting with several seeds.")
         scores = pd.concat(scores_by_part(run, shards) for run in self.runs)
         return scores.groupby(level=0).mean(skipna=False)
 
@@ -192,9 +190,9 @@ def _by_setting(runs: Sequence[Run]) -> list[_Setting]:
 
 def _differences(setting: _Setting, first: _Setting, notes: list[str]) -> list[Difference]:
     means, references = setting.scores.mean(), first.scores.mean()
-    names = [name for name in means.index.intersection(references.index) if is_score(name)]
-    # A score that is the same to the last digit is a baseline's or a count, unless all are.
-    names = [name for name in names if means[name] != references[name]] or names
+    names = [name for name in means.index.intersection(references.index) if _is_final(name)]
+    # A score that is the same to the last digit is a baseline's or a count.
+    names = [name for name in names if means[name] != references[name] or is_loss(name)]
     differences = [
         Difference(
             name,
@@ -204,7 +202,7 @@ def _differences(setting: _Setting, first: _Setting, notes: list[str]) -> list[D
             references[name],
             means[name] - references[name],
         )
-        for name in sorted(names, key=lambda name: name != "val_loss")
+        for name in names
     ]
     if _data(setting.runs[0]) != _data(first.runs[0]):
         notes.append("Differences between runs on different data have no interval.")
@@ -215,7 +213,12 @@ def _differences(setting: _Setting, first: _Setting, notes: list[str]) -> list[D
         notes.append("An interval over seeds is for training again, on this same held-out data.")
     else:
         notes.append(_add_intervals_over_parts(differences, setting, first))
-    return differences
+    return sorted(differences, key=lambda one: (one.metric != "val_loss", not one.over))
+
+
+def _is_final(name: str) -> bool:
+    """Whether it scores the model itself, and not an earlier stage or weights that were dropped."""
+    return is_score(name) and "/" not in name and not name.startswith("last_")
 
 
 def _add_intervals_over_parts(

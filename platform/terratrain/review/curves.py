@@ -79,5 +79,6 @@ def _smoothed(curve: pd.Series) -> pd.Series:
 def _finish(axes: Axes, name: str) -> None:
     low, high = axes.dataLim.intervaly
     axes.set(xlabel="step", yscale="log" if 0 < 10 * low < high else "linear")
+    axes.locator_params("x", nbins=5, integer=True, min_n_ticks=1)
     axes.set_title(name, fontsize=10, parse_math=False)
     axes.spines[["top", "right"]].set_visible(False)

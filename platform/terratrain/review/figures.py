@@ -10,13 +10,14 @@ from matplotlib import rc_context
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.category import StrCategoryLocator
 from matplotlib.collections import Collection, PathCollection, QuadMesh
 from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.lines import Line2D
 from matplotlib.quiver import Quiver
-from matplotlib.ticker import AutoLocator, LogLocator
+from matplotlib.ticker import FixedLocator
 
 from terratrain.data.write import csv_text
 from terratrain.environment import folder_in_home
@@ -138,7 +139,7 @@ def _names(axis: Axis, places: pd.Series) -> pd.Series | None:
         tick: text.get_text()
         for tick, text in zip(axis.get_ticklocs(), axis.get_ticklabels(), strict=False)
     }
-    is_numeric = isinstance(axis.get_major_locator(), AutoLocator | LogLocator)
-    if is_numeric or list(labels) != list(range(len(labels))):
+    is_named = isinstance(axis.get_major_locator(), FixedLocator | StrCategoryLocator)
+    if not is_named or list(labels) != list(range(len(labels))):
         return None
     return places.round().map(labels)

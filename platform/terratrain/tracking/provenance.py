@@ -1,11 +1,11 @@
 """Which code made a run: versions, commits, and what was not committed."""
 
 import difflib
-import inspect
 import os
 import platform
 import re
 import subprocess
+import sys
 from contextlib import suppress
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
@@ -17,7 +17,6 @@ from terratrain.redact import redacted
 
 _PACKAGES = "terratrain torch deepspeed ray mlflow webdataset xarray hydra-core numpy safetensors"
 _MOST_DIFF_CHARACTERS = 2**20
-_MOST_NEW_FILES = 200
 _PLAIN_DIFF = ("--no-color", "--no-ext-diff", "--no-textconv", "--src-prefix=a/", "--dst-prefix=b/")
 
 
@@ -33,15 +32,22 @@ def versions(task: str) -> dict[str, str]:
 
 def provenance(task: str) -> dict[str, Any]:
     """As of now. `code` is of the repositories that hold the working directory and the task."""
-    folders = Path.cwd(), Path(inspect.getfile(task_class(task))).parent
+    package = _package_of(task)
+    folders = [Path.cwd(), *([] if "site-packages" in package.parts else [package.parent])]
     roots = (_git(folder, "rev-parse", "--show-toplevel").strip() for folder in folders)
-    code = [_state(Path(root)) for root in dict.fromkeys(roots) if root]
+    code = [_state(Path(root), package) for root in dict.fromkeys(roots) if root]
     return {
         "git_commit": code[0]["commit"] if code else None,
         "git_dirty": any(state["diff"] or state["left_out"] for state in code[:1]),
         "code": code,
         "versions": versions(task),
     }
+
+
+def _package_of(task: str) -> Path:
+    """The folder of its top package, or its one file."""
+    top = sys.modules[task_class(task).__module__.partition(".")[0]]
+    return Path(next(iter(getattr(top, "__path__", ())), top.__file__ or "")).resolve()
 
 
 def _git(folder: Path, *arguments: str) -> str:
@@ -54,11 +60,11 @@ def _git(folder: Path, *arguments: str) -> str:
         return ""
 
 
-def _state(root: Path) -> dict[str, Any]:
+def _state(root: Path, package: Path) -> dict[str, Any]:
     """The diff holds whole files' changes, the smallest first, up to a limit."""
     changed = re.split(r"(?m)^(?=diff --git )", _git(root, "diff", *_PLAIN_DIFF, "HEAD"))
     kept, left_out, room = [], [], _MOST_DIFF_CHARACTERS
-    for patch in sorted(filter(None, changed + _new_modules(root)), key=len):
+    for patch in sorted(filter(None, changed + _new_modules(root, package)), key=len):
         room -= len(patch)
         if room < 0 or re.search(r"(?m)^Binary files ", patch):
             left_out.append(patch.partition("\n")[0].rpartition(" b/")[2])
@@ -72,11 +78,11 @@ def _state(root: Path) -> dict[str, Any]:
     }
 
 
-def _new_modules(root: Path) -> list[str]:
-    """Patches for the Python files that git neither tracks nor ignores."""
+def _new_modules(root: Path, package: Path) -> list[str]:
+    """Patches for the task's files that git does not track yet. Other new files may be private."""
     listing = ("ls-files", "-z", "--others", "--exclude-standard", "--exclude=site-packages")
     patches = []
-    for name in _git(root, *listing, "*.py").split("\0")[:-1][:_MOST_NEW_FILES]:
+    for name in re.findall(r"([^\0]+\.py)\0", _git(root, *listing, "--", str(package))):
         with suppress(OSError):
             text = (root / name).read_text(encoding="utf-8", errors="replace")
             lines = [f"{line}\n" for line in text.removesuffix("\n").split("\n")]

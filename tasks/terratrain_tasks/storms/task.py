@@ -338,6 +338,9 @@ class Storms(Task):
             adding.add_skipped(report, self.facts["skipped"])
         return report
 
+    def some_rows(self, record: Arrays, rows: slice) -> Arrays:
+        return {name: array[rows] for name, array in record.items() if "picture" not in name}
+
     def test_records(self, data: StormData) -> Iterable[Arrays]:
         return inputs.to_score(data.source, self.settings.data, self.names, self.facts)
 
