@@ -38,7 +38,9 @@ def new_job(request: Mapping[str, Any]) -> Job:
     if cluster.kind == "slurm":
         config["init_from"] = _checked_here(config)
     folder = folder_in_home("jobs") / new_id()
-    return Job(folder, cluster, command, {**request, "config": config}, {}, provenance(config["task"]))
+    return Job(
+        folder, cluster, command, {**request, "config": config}, {}, provenance(config["task"])
+    )
 
 
 def job_to_resume(run_id: str, texts: dict[str, str]) -> Job:
@@ -79,7 +81,9 @@ def _sized(config: Mapping[str, Any], fixed: list[str], command: str) -> Cluster
     workers, nodes, gpus = config["trainer"]["workers"], cluster.nodes, cluster.gpus
     nodes = nodes or (math.ceil(workers / gpus) if gpus else 1)
     if gpus and workers > nodes * gpus:
-        raise UserError(f"{workers} workers need more than {nodes * gpus} GPUs. Raise cluster.nodes.")
+        raise UserError(
+            f"{workers} workers need more than {nodes * gpus} GPUs. Raise cluster.nodes."
+        )
     if command == "train" and "trainer.workers" in fixed and workers < nodes:
         raise UserError(f"{workers} workers would leave nodes idle. Lower cluster.nodes.")
     cpus = cluster.cpus or (gpus and _CPUS_A_GPU * gpus) or None

@@ -1,8 +1,8 @@
 """What a Ray cluster's nodes have, and whether they can train our runs."""
 
 import time
-from importlib.metadata import version
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 from typing import Any
