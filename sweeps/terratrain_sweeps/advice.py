@@ -46,23 +46,19 @@ class Advice:
         return self.findings.values | {"next_run": self.next_run or None}
 
     @cached_property
-    def _comparisons(self) -> dict[str, Figure]:
-        from terratrain_sweeps.splits_plot import splits_plot
-
-        return (
-            {"splits": splits_plot(self.runs)} if len(strictest(self.runs)) < len(self.runs) else {}
-        )
-
-    @property
     def figures(self) -> dict[str, Figure]:
         from terratrain_sweeps.scaling.plots import figures
+        from terratrain_sweeps.splits_plot import splits_plot
 
-        return figures(self.findings) | self._comparisons
+        has_both_splits = len(strictest(self.runs)) < len(self.runs)
+        return figures(self.findings) | (
+            {"splits": splits_plot(self.runs)} if has_both_splits else {}
+        )
 
     def page(self) -> str:
         from terratrain_sweeps.scaling.report import html_report
 
-        return html_report(self.findings, self._comparisons, self.next_run.get("command"))
+        return html_report(self.findings, self.figures, self.next_run.get("command"))
 
 
 def fit_law(

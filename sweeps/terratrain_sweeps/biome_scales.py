@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from terratrain.config.overrides import flatten
 from terratrain.errors import UserError
 from terratrain.models.folder import Model
+from terratrain.style import labelled
 from terratrain.tracking.run import Run
 from terratrain_sweeps.consensus import consensus, similarities
 from terratrain_sweeps.plan import Overrides, combinations
@@ -152,6 +153,8 @@ class _Ensemble:
         names = [f"{run.name}  {number}" for number, run in enumerate(self._runs, 1)]
         axes.set_yticks(places, names, fontsize=7, parse_math=False)
         axes.set_xticks(places, [str(place + 1) for place in places], fontsize=7)
-        synthetic = " (synthetic data)" * self._runs[0].spec["synthetic"]
-        axes.set_title(f"Normalised mutual information of the maps{synthetic}", fontsize=10)
+        title = labelled(
+            "Normalised mutual information of the maps", self._runs[0].spec["synthetic"]
+        )
+        axes.set_title(title, fontsize=10)
         return figure

@@ -10,6 +10,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat
 
 from terratrain.config.overrides import flatten
 from terratrain.errors import UserError
+from terratrain.style import labelled, open_frame
 from terratrain.tracking.run import Run
 from terratrain_sweeps.plan import Overrides
 from terratrain_sweeps.sweep import Analysis, Sweep, SweepSettings
@@ -114,7 +115,7 @@ def _plot(curve: pd.DataFrame, trials: pd.DataFrame, days: float, synthetic: boo
     axis.set(xscale="log", xlabel="days between frames", ylabel="skill: 1 - RMSE / persistence's")
     axis.set_xticks(means.index, [f"{interval:g}" for interval in means.index])
     axis.minorticks_off()
-    axis.set_title(f"Skill {days:.0f} days ahead" + " (synthetic data)" * synthetic)
-    axis.spines[["top", "right"]].set_visible(False)
+    axis.set_title(labelled(f"Skill {days:.0f} days ahead", synthetic))
+    open_frame(axis)
     axis.legend(frameon=False, fontsize="small")
     return figure

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.figure import Figure
 
+from terratrain.style import open_frame, titled_figure
 from terratrain.tracking.run import Run
 
 _PANELS = {
@@ -23,9 +24,8 @@ def splits_plot(runs: Sequence[Run]) -> Figure:
     colours = dict(
         zip(sizes, colormaps["viridis_r"](np.linspace(0.12, 1, len(sizes))), strict=True)
     )
-    figure = Figure(figsize=(11, 4.4), layout="constrained")
-    synthetic = " (synthetic data)" * runs[0].spec["synthetic"]
-    figure.suptitle(f"Hexagon split (solid) and random split (dashed){synthetic}")
+    title = "Hexagon split (solid) and random split (dashed)"
+    figure = titled_figure(title, runs[0].spec["synthetic"], (11, 4.4), fit=True)
     for axis, (metric, title) in zip(figure.subplots(1, 2), _PANELS.items(), strict=True):
         for (size, split), line in sorted(lines.items()):
             points = [(run.metrics["flops"], run.metrics.get(metric, np.nan)) for run in line]
@@ -33,7 +33,7 @@ def splits_plot(runs: Sequence[Run]) -> Figure:
             axis.plot(*np.transpose(points), style, color=colours[size], ms=4, label=label)
         axis.set(xscale="log", xlabel="training FLOPs", ylabel="validation loss")
         axis.set_title(title, fontsize=10)
-        axis.spines[["top", "right"]].set_visible(False)
+        open_frame(axis)
     figure.legend(
         *axis.get_legend_handles_labels(),
         title="parameters",

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 from scipy.stats import t as student
 
+from terratrain.style import BLUE, GREY, open_frame, titled_figure
 from terratrain.tracking.run import Run
 from terratrain_sweeps.sweep import Analysis
 
@@ -18,7 +19,6 @@ _WITH_INTERVALS = {
     "accuracy": "accuracy",
 }
 _SCORES = _WITH_INTERVALS | {name: name for name in ("csi", "far", "pr_auc", "brier")}
-_BLUE, _GREY = "#2a6fdb", "#a9aeb5"
 
 
 def compare(by_variant: Mapping[str, Mapping[int, Run]], full: str, synthetic: bool) -> Analysis:
@@ -87,14 +87,14 @@ def _as_text(table: pd.DataFrame) -> str:
 
 
 def _plot(table: pd.DataFrame, synthetic: bool) -> Figure:
-    figure = Figure(figsize=(7.5, 1.5 + 0.25 * len(table)), layout="constrained")
-    figure.suptitle("Ablations and baselines" + " (synthetic data)" * synthetic)
+    size = 7.5, 1.5 + 0.25 * len(table)
+    figure = titled_figure("Ablations and baselines", synthetic, size, fit=True)
     axis, rows = figure.add_subplot(), np.arange(len(table))
-    axis.axvline(table["storm_f1"].iloc[0], color=_GREY, lw=1)
-    axis.hlines(rows, table["storm_f1_low"], table["storm_f1_high"], color=_BLUE)
-    axis.scatter(table["storm_f1"], rows, color=np.where(table["seeds"], _BLUE, _GREY), zorder=3)
+    axis.axvline(table["storm_f1"].iloc[0], color=GREY, lw=1)
+    axis.hlines(rows, table["storm_f1_low"], table["storm_f1_high"], color=BLUE)
+    axis.scatter(table["storm_f1"], rows, color=np.where(table["seeds"], BLUE, GREY), zorder=3)
     axis.set_yticks(rows, table["variant"], parse_math=False)
     axis.set(xlabel="storm F1 on the test split, with its 95% interval over seeds")
     axis.set(xlim=(-0.02, 1.02), ylim=(len(table) - 0.5, -0.5))
-    axis.spines[["top", "right"]].set_visible(False)
+    open_frame(axis)
     return figure

@@ -125,6 +125,11 @@ def validate(schema: Any, config: Config) -> Any:
         raise UserError(f"{'.'.join(path)} cannot be {problem['input']!r}. {reason}.") from None
 
 
+def from_overrides(schema: Any, overrides: Iterable[str]) -> Any:
+    """A checked dataclass that has no presets."""
+    return validate(schema, parse(schema, split(overrides)))
+
+
 def dump(value: Any, redact: bool = True) -> Any:
     """Settings as they are stored and logged: plain JSON values, and no credentials."""
     if dataclasses.is_dataclass(value):

@@ -10,6 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from terratrain.metrics import is_loss
+from terratrain.style import open_frame, titled_figure
 from terratrain.tracking import journal
 from terratrain.tracking.run import Run
 
@@ -46,7 +47,7 @@ def plot_curves(runs: Sequence[Run]) -> Figure | None:
     columns = min(len(names), _COLUMNS)
     rows, labels = -(-len(names) // columns), min(len(runs), _MOST_LABELS)
     size = (max(4.4 * columns, 7), 3.2 * rows + 0.5 + 0.2 * -(-labels // 2))
-    figure = Figure(figsize=size, layout="constrained")
+    figure = titled_figure("Losses", any(run.spec["synthetic"] for run in runs), size, fit=True)
     palette = colormaps["tab10" if len(runs) <= 10 else "tab20"]
     lines = {}
     for place, name in enumerate(names, 1):
@@ -63,7 +64,6 @@ def plot_curves(runs: Sequence[Run]) -> Figure | None:
     )
     for text in legend.get_texts():
         text.set_parse_math(False)
-    figure.suptitle("Losses" + " (synthetic data)" * any(run.spec["synthetic"] for run in runs))
     return figure
 
 
@@ -81,4 +81,4 @@ def _finish(axes: Axes, name: str) -> None:
     axes.set(xlabel="step", yscale="log" if 0 < 10 * low < high else "linear")
     axes.locator_params("x", nbins=5, integer=True, min_n_ticks=1)
     axes.set_title(name, fontsize=10, parse_math=False)
-    axes.spines[["top", "right"]].set_visible(False)
+    open_frame(axes)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,6 +12,7 @@ from terratrain.config.overrides import merge, parse
 from terratrain.config.settings import RESUMABLE_KEYS, Settings
 from terratrain.environment import home
 from terratrain.errors import UserError
+from terratrain.plugins import settings_class
 from terratrain.results import RunResult, SweepResult, differing
 from terratrain.tracking import journal
 from terratrain.tracking.run import FINISHED, Run
@@ -25,7 +27,10 @@ Named = str | RunResult | SweepResult
 
 NETWORK = "network.py"
 OWN_FILES = (NETWORK, "initial.safetensors")  # a run's copies of what could change under it
-_LABELS = ("name", "experiment", "tags")
+_FREE_KEYS = (
+    *("data.*", "name", "experiment", "tags*", "cluster.cpus"),  # the fingerprint checks the data
+    *(key for key in RESUMABLE_KEYS if key.startswith("trainer.")),
+)
 
 
 def find(named: Named) -> Run:
@@ -83,14 +88,14 @@ def changes_in_code(first: Run, second: Run) -> list[str]:
 
 
 def settings_of(run: Run, texts: Mapping[str, str]) -> Settings:
-    """With overrides for where the data is now and how to compute, but not for what."""
-    config = {key: value for key, value in run.config.items() if key != "sweep"}
-    changes = parse(type(restore(config)), texts)
+    """With overrides for where the data is now and how to compute, and always on this machine."""
+    config = {key: value for key, value in run.config.items() if key not in ("sweep", "cluster")}
+    changes = parse(settings_class(config["task"]), texts)
     for key in texts:
-        if key not in RESUMABLE_KEYS and key.partition(".")[0] not in ("data", *_LABELS):
+        if not any(fnmatch(key, pattern) for pattern in _FREE_KEYS):
             raise UserError(
-                f"With {key}, it would be another run: use `terratrain train`. Here you may say "
-                f"where the data is now, and change {', '.join((*_LABELS, *RESUMABLE_KEYS))}."
+                f"With {key}, it would be another run: use `terratrain train`. Here you may set "
+                f"{', '.join(_FREE_KEYS)}."
             )
     moved = {"data": {"shards": None}} if "data.source" in texts else {}
     return restore(merge(config, moved, changes))

@@ -24,6 +24,7 @@ from terratrain.review.recall import (
     trained,
     trials_of,
 )
+from terratrain.style import BLUE, open_frame, titled_figure
 from terratrain.tracking.run import FINISHED, Run
 
 _MOST_TRIALS_DRAWN = 20
@@ -135,14 +136,14 @@ def _obstacle(run: Run, texts: Mapping[str, str]) -> str | None:
 
 
 def _plot_ranking(runs: Sequence[Run], metric: str, count: int) -> Figure:
-    figure = Figure(figsize=(8, 1.5 + 0.25 * len(runs)), layout="constrained")
+    which = "The trials" if len(runs) == count else f"The best {len(runs)} of {count} trials"
+    size = 8, 1.5 + 0.25 * len(runs)
+    figure = titled_figure(f"{which}, as ranked", runs[0].spec["synthetic"], size, fit=True)
     axes, places = figure.subplots(), range(len(runs))
-    axes.plot([run.metrics.get(metric) for run in runs], places, "o")
+    axes.plot([run.metrics.get(metric) for run in runs], places, "o", color=BLUE)
     axes.set_yticks(places, [label(run) for run in runs], fontsize=8, parse_math=False)
     axes.set_ylim(len(runs) - 0.5, -0.5)
     axes.set_xlabel(metric, parse_math=False)
     axes.grid(axis="y", color="#eeeeee")
-    axes.spines[["top", "right"]].set_visible(False)
-    which = "The trials" if len(runs) == count else f"The best {len(runs)} of {count} trials"
-    figure.suptitle(f"{which}, as ranked" + " (synthetic data)" * runs[0].spec["synthetic"])
+    open_frame(axes)
     return figure

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from terratrain import api
 from terratrain.config.overrides import merge, split
 from terratrain.console import say
+from terratrain.launch.start import carry_on
 from terratrain.results import RunResult, differing
 from terratrain.review.curves import losses
 from terratrain.review.recall import (
@@ -27,6 +27,7 @@ from terratrain.tracking import journal
 from terratrain.tracking.run import Run
 
 TOLERANCE = 1e-4  # relative: rounding on another processor or number of workers
+_SETUP = ("device", "workers", "zero", "precision")
 
 
 @dataclass
@@ -49,7 +50,7 @@ def rerun(run_id: Named, overrides: Sequence[str] = ()) -> Rerun:
     first = ranked_trials(first)[0] if first.is_sweep else first
     run = _create_again(first, split(overrides))
     say(f"Run {run.run_id} repeats {first.run_id}, on data with the same fingerprint.")
-    api.resume(run.run_id)
+    carry_on(run, {})
     then, now = losses(first).align(losses(run.refresh()), join="inner")
     gaps = ((then - now).abs() / np.maximum(then.abs(), now.abs()).replace(0, 1)).stack().dropna()
     largest = float(gaps.max()) if len(gaps) else None
@@ -115,4 +116,4 @@ def _changes_in_setup(first: Run, run: Run) -> list[str]:
 
 def _last_setup(run: Run) -> dict[str, Any]:
     starts = [event["setup"] for event, _ in journal.read(run.journal) if event["event"] == "start"]
-    return starts[-1] if starts else {}
+    return {key: starts[-1][key] for key in _SETUP} if starts else {}

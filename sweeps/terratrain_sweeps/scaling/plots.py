@@ -8,6 +8,7 @@ from matplotlib.colors import ListedColormap, LogNorm
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullLocator
 
+from terratrain.style import BLUE, INK, labelled, open_frame
 from terratrain_sweeps.scaling import wording
 from terratrain_sweeps.scaling.budget import flops_per_token, optimum
 from terratrain_sweeps.scaling.check import Check
@@ -15,7 +16,7 @@ from terratrain_sweeps.scaling.findings import Findings
 from terratrain_sweeps.scaling.intervals import Fit, interval
 from terratrain_sweeps.scaling.recommendation import Recommendation
 
-_INK, _GREY, _BLUE, _RED = "#22262b", "#8a9099", "#2a6fdb", "#d1495b"
+_DARK_GREY, _RED = "#8a9099", "#d1495b"
 _SHADES = ListedColormap(colormaps["viridis_r"](np.linspace(0.12, 1, 256)))
 _MOST_IN_LEGEND = 10
 
@@ -68,7 +69,7 @@ def _law(findings: Findings) -> Figure:
     if fit and plan:
         budgets = _budgets(findings, plan)
         frontier = [optimum(fit.law, cost, budget)[2, 0] for budget in budgets]
-        axis.plot(budgets, frontier, "--", color=_INK, linewidth=1.2, label="frontier of the law")
+        axis.plot(budgets, frontier, "--", color=INK, linewidth=1.2, label="frontier of the law")
         _mark(axis, plan.flops, plan.loss, plan.intervals["loss"])
     if len(far := findings.outliers):
         axis.plot(points.flops[far], points.loss[far], "o", c=_RED, mfc="none", label="outlier")
@@ -89,7 +90,7 @@ def _isoflop(findings: Findings) -> Figure:
         axis.plot(span, curve, ":" if profile.rejected else "-", color=colour, linewidth=1.2)
         if best := profile.best_parameters:
             lowest = np.polyval(profile.parabola, np.log(best))
-            axis.plot(best, lowest, "*", color=colour, markersize=12, mec=_INK, mew=0.6)
+            axis.plot(best, lowest, "*", color=colour, markersize=12, mec=INK, mew=0.6)
     _finish(figure, axis)
     axis.xaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.count(value)))
     return figure
@@ -103,10 +104,12 @@ def _check(findings: Findings, check: Check) -> Figure:
     flops, loss, predicted, low, high = np.array(
         [(p.flops, p.loss, p.predicted, *p.interval) for p in check.points]
     ).T
-    axis.vlines(flops, low, high, color=_BLUE, alpha=0.3, linewidth=5, label="90% interval")
-    axis.plot(flops, predicted, "_", color=_BLUE, markersize=10, mew=2, label="predicted")
-    axis.plot(flops, loss, "o", color=_INK, markersize=4, label="measured")
-    axis.axhline(check.naive, color=_GREY, linestyle="--", linewidth=1, label="best of the others")
+    axis.vlines(flops, low, high, color=BLUE, alpha=0.3, linewidth=5, label="90% interval")
+    axis.plot(flops, predicted, "_", color=BLUE, markersize=10, mew=2, label="predicted")
+    axis.plot(flops, loss, "o", color=INK, markersize=4, label="measured")
+    axis.axhline(
+        check.naive, color=_DARK_GREY, linestyle="--", linewidth=1, label="best of the others"
+    )
     return _finish(figure, axis)
 
 
@@ -120,11 +123,11 @@ def _optimum(findings: Findings, fit: Fit, plan: Recommendation) -> Figure:
     low, high = np.transpose([interval(optimum(fit.draws, cost, b)[0]) for b in budgets])
     best = [optimum(fit.law, cost, budget)[0, 0] for budget in budgets]
     axis.plot(points.flops, points.parameters, ".", color="#c3c7cd", markersize=4, label="runs")
-    axis.plot(budgets, best, color=_BLUE, label="by the law")
-    axis.fill_between(budgets, low, high, color=_BLUE, alpha=0.18, lw=0, label="90% interval")
+    axis.plot(budgets, best, color=BLUE, label="by the law")
+    axis.fill_between(budgets, low, high, color=BLUE, alpha=0.18, lw=0, label="90% interval")
     vertices = [(p.flops, p.best_parameters) for p in findings.isoflop.profiles if not p.rejected]
     if vertices:
-        axis.plot(*np.array(vertices).T, "*", color=_INK, markersize=9, label="IsoFLOP vertex")
+        axis.plot(*np.array(vertices).T, "*", color=INK, markersize=9, label="IsoFLOP vertex")
     _mark(axis, plan.flops, plan.parameters, plan.intervals["parameters"], plan.budget == "hours")
     _finish(figure, axis)
     axis.yaxis.set_major_formatter(FuncFormatter(lambda value, _: wording.count(value)))
@@ -152,12 +155,12 @@ def _canvas(findings: Findings, title: str, detail: str, x: str, y: str) -> tupl
     figure = Figure(figsize=(8, 4.4))
     axis = figure.add_axes((0.1, 0.12, 0.67, 0.72))
     axis.set(xscale="log", xlabel=x, ylabel=y)
-    axis.spines[["top", "right"]].set_visible(False)
-    title += " (synthetic data)" * findings.points.synthetic
-    figure.text(0.1, 0.94, title, fontsize=12, weight="bold", color=_INK)
-    figure.text(0.1, 0.885, detail, fontsize=9.5, color=_INK)
+    open_frame(axis)
+    title = labelled(title, findings.points.synthetic)
+    figure.text(0.1, 0.94, title, fontsize=12, weight="bold", color=INK)
+    figure.text(0.1, 0.885, detail, fontsize=9.5, color=INK)
     source = _literal(findings.points.title[:80])
-    figure.text(0.99, 0.015, source, fontsize=8, color=_GREY, ha="right")
+    figure.text(0.99, 0.015, source, fontsize=8, color=_DARK_GREY, ha="right")
     if not findings.supported:
         figure.text(0.99, 0.94, "Do not extrapolate", color=_RED, weight="bold", ha="right")
     return figure, axis

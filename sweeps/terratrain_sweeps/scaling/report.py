@@ -16,13 +16,9 @@ if TYPE_CHECKING:
 
 
 def html_report(
-    findings: Findings,
-    extra_figures: "Mapping[str, Figure] | None" = None,
-    command: str | None = None,
+    findings: Findings, figures: "Mapping[str, Figure]", command: str | None = None
 ) -> str:
     """The page. `command` trains the recommended model."""
-    from terratrain_sweeps.scaling.plots import figures
-
     environment = Environment(
         autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
@@ -39,8 +35,7 @@ def html_report(
         points=findings.points,
         plan=findings.recommendation,
         values=findings.values,
-        figures=figures(findings),
-        extra_figures=extra_figures or {},
+        figures=figures,
         command=command,
         wording=wording,
     )

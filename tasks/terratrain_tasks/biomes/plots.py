@@ -12,6 +12,7 @@ from matplotlib.colors import LogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from terratrain.style import BLUE, INK, labelled
 from terratrain.task import Arrays
 from terratrain_tasks.biomes import koppen, wording
 from terratrain_tasks.biomes.canvas import Canvas, Key
@@ -19,7 +20,7 @@ from terratrain_tasks.biomes.legend import Legend
 from terratrain_tasks.biomes.maps import NOVELTY, biomes_in
 from terratrain_tasks.biomes.units import MILLIMETRES, PRECIPITATION
 
-PALE, BLUE, ORANGE, RED, INK = "#e3e5e9", "#2a6fdb", "#f0b254", "#b5222e", "#22262b"
+PALE, ORANGE, RED = "#e3e5e9", "#f0b254", "#b5222e"
 _MOST_IN_A_LEGEND, _CLIMOGRAPHS_A_PAGE, _MOST_CLIMOGRAPHS = 72, 48, 480
 _GAP_INCHES = 1.0
 _KOPPEN_COLOURS = {"A": "Blues_r", "B": "YlOrRd_r", "C": "YlGn", "D": "BuPu", "E": "Greys"}
@@ -43,7 +44,7 @@ class Plots:
         (rows, columns), gap = grid, _GAP_INCHES
         width, height = columns * (size[0] + gap) + 0.5, rows * (size[1] + gap) + 0.5 + below
         figure = Figure(figsize=(width, height))
-        title += " (synthetic data)" * self.facts["synthetic"]
+        title = labelled(title, self.facts["synthetic"])
         figure.suptitle(title, y=1 - 0.12 / height, parse_math=False)
         margins = 0.75 / width, (0.55 + below) / height, 1 - 0.75 / width, 1 - 0.8 / height
         figure.subplots_adjust(*margins, wspace=gap / size[0], hspace=gap / size[1])

@@ -14,7 +14,7 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
-from terratrain.config.overrides import parse, split, validate
+from terratrain.config.overrides import from_overrides, validate
 from terratrain.data.axes import find_coordinate
 from terratrain.data.region import crop
 from terratrain.data.source import open_source
@@ -299,4 +299,4 @@ class Biomes(Task):
     def synthesize(cls, path: Path, overrides: Sequence[str]) -> None:
         from terratrain_tasks.biomes.synthetic import SyntheticClimate, write_synthetic
 
-        write_synthetic(path, validate(SyntheticClimate, parse(SyntheticClimate, split(overrides))))
+        write_synthetic(path, from_overrides(SyntheticClimate, overrides))

@@ -31,9 +31,9 @@ def plan(data: DuneData) -> Plan:
         check_frames(source)
     is_alone = sum(counts) == 1
     pieces = [
-        partial(_records_of, data, number, place, is_alone)
-        for number, count in enumerate(counts)
-        for place in range(count)
+        partial(_records_of, source, number, place, is_alone)
+        for number, source in enumerate(sources)
+        for place in range(counts[number])
     ]
     facts = {
         "cells": np.unique([source.cell for source in sources], axis=0).tolist(),
@@ -59,8 +59,8 @@ def _split(share: float, rows: Mapping[str, int]) -> tuple[Splits, Facts]:
     return hold_out(rows, share), {}
 
 
-def _records_of(data: DuneData, number: int, place: int, is_alone: bool) -> Iterator[Record]:
-    field = all_sources(data)[number].field(place)
+def _records_of(source: Source, number: int, place: int, is_alone: bool) -> Iterator[Record]:
+    field = source.field(place)
     parts = _strips(field) if is_alone else {f"{number}-{place}": field.whole}
     for group, part in parts.items():
         yield from records(field, part, group)
@@ -106,7 +106,8 @@ def records(field: Field, part: Window, group: str = "") -> Iterator[Record]:
         }
         if np.isfinite(arrays["surface"][:, *core]).sum(axis=0).max() < 3:
             continue
-        sand = sand_of(arrays, field.data)
+        arrays |= _beneath(field_of(arrays, field.data), arrays["surface"])
+        sand = _sand(arrays)
         moved = track([sand], field.wraps_in(window))
         anchors = _anchors(sand[:, *core]) + np.array([0, core[0].start, core[1].start])
         own, drift = sand[:, *core].clip(0), moved[-1] / field.days[-1]
@@ -139,16 +140,24 @@ def field_of(record: Arrays, data: DuneData) -> Field:
     return field
 
 
-def sand_of(record: Arrays, data: DuneData) -> np.ndarray:
-    field = field_of(record, data)
-    return Ground(field, np.arange(len(field.days))).parted(record["surface"], field.whole)[0]
+def _beneath(block: Field, surface: np.ndarray) -> Arrays:
+    """The ground under the sand and each frame's offset, unless the heights are of sand alone."""
+    ground = Ground(block, np.arange(len(block.days)))
+    if ground.level is None:
+        return {}
+    return {"ground": np.asarray(ground.parted(surface, block.whole)[1]), "offsets": ground.offsets}
 
 
-def unpack(record: Arrays, data: DuneData) -> Arrays:
+def _sand(record: Arrays) -> np.ndarray:
+    surface = record["surface"]
+    return surface - record["offsets"] - record["ground"] if "ground" in record else surface
+
+
+def unpack(record: Arrays) -> Arrays:
     scored = np.zeros(record["surface"].shape, bool)
     core = [slice(*ends) for ends in record["core"]]
     scored[:, *core] = np.isfinite(record["surface"][:, *core])
-    return record | {"sand": filled(sand_of(record, data)), "scored": scored}
+    return record | {"sand": filled(_sand(record)), "scored": scored}
 
 
 @dataclass

@@ -12,10 +12,9 @@ from matplotlib.lines import Line2D
 from PIL import Image, ImageDraw, ImageFont
 
 from terratrain.data.axes import map_dimensions
+from terratrain.style import BLUE, GREY, open_frame, titled_figure
 from terratrain_tasks.dunes.scores import Film
-from terratrain_tasks.layers.figure import titled_figure
 
-_BLUE, _GREY = "#2a6fdb", "#a9aeb5"
 _SAND = colormaps["YlOrBr"].with_extremes(bad="#dddddd")
 _STATUS_COLOURS = {
     "covered": "#111111",
@@ -34,7 +33,7 @@ def scores(table: pd.DataFrame, reliability: np.ndarray, synthetic: bool) -> Fig
     *bars, curve = figure.subplots(1, 4)
     labels = {"rmse": "RMSE (m)", "iou": "IoU of cover", "new_cover_iou": "IoU of new cover"}
     for axis, (score, label) in zip(bars, labels.items(), strict=True):
-        colours = [_BLUE if method == "model" else _GREY for method in rows["method"]]
+        colours = [BLUE if method == "model" else GREY for method in rows["method"]]
         drawn = axis.barh(
             rows["method"].str.replace("_", " "), rows[score].fillna(0), color=colours
         )
@@ -42,11 +41,11 @@ def scores(table: pd.DataFrame, reliability: np.ndarray, synthetic: bool) -> Fig
         axis.set(xlabel=label, xmargin=0.25)
         axis.tick_params(left=False, labelleft=axis is bars[0])
         axis.invert_yaxis()
-    curve.plot([0, 1], [0, 1], color=_GREY)
-    curve.plot(reliability[:, 0], reliability[:, 1], "o-", color=_BLUE)
+    curve.plot([0, 1], [0, 1], color=GREY)
+    curve.plot(reliability[:, 0], reliability[:, 1], "o-", color=BLUE)
     curve.set(xlabel="forecast probability of cover", ylabel="share that was covered")
     for axis in figure.axes:
-        axis.spines[["top", "right"]].set_visible(False)
+        open_frame(axis)
     return figure
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 import xarray as xr
 
-from terratrain.config.overrides import parse, split, validate
+from terratrain.config.overrides import from_overrides, validate
 from terratrain.data.timeline import days_in
 from terratrain.errors import UserError
 from terratrain.task import Arrays, Merit, Plan, Report, SampleRandom, Stage, Task
@@ -70,7 +70,7 @@ class Dunes(Task):
         return np.ceil(rows * share).astype(int)
 
     def unpack(self, record: Arrays) -> Arrays:
-        return dune_data.unpack(record, self.settings.data)
+        return dune_data.unpack(record)
 
     def cut(self, record: Arrays, samples: np.ndarray, split: str, random: SampleRandom) -> Arrays:
         rows = len(record["anchors"])
@@ -191,4 +191,4 @@ class Dunes(Task):
     def synthesize(cls, path: Path, overrides: Sequence[str]) -> None:
         from terratrain_tasks.dunes.synthetic import SyntheticDunes, write_synthetic
 
-        write_synthetic(path, validate(SyntheticDunes, parse(SyntheticDunes, split(overrides))))
+        write_synthetic(path, from_overrides(SyntheticDunes, overrides))

@@ -8,18 +8,16 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from terratrain.style import BLUE, open_frame, titled_figure
 from terratrain.task import Arrays
 from terratrain_tasks.pinn import queries
-
-BLUE, ORANGE, GREY, INK = "#2a6fdb", "#e08a1e", "#a9aeb5", "#22262b"
 
 
 def panels(
     title: str, rows: int, columns: int, size: tuple[float, float]
 ) -> tuple[Figure, np.ndarray]:
     """With fixed margins: a layout engine would take longer than the training."""
-    figure = Figure(figsize=size)
-    figure.suptitle(title, parse_math=False)
+    figure = titled_figure(title, False, size)
     width, height = size
     margins = {
         "left": 0.8 / width,
@@ -31,7 +29,7 @@ def panels(
         rows, columns, squeeze=False, gridspec_kw=margins | {"hspace": 0.45, "wspace": 0.3}
     )
     for axis in axes.flat:
-        axis.spines[["top", "right"]].set_visible(False)
+        open_frame(axis)
     return figure, axes
 
 

@@ -8,17 +8,16 @@ import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from terratrain_tasks.layers.figure import titled_figure
+from terratrain.style import BLUE, GREEN, GREY, INK, ORANGE, open_frame, titled_figure
 from terratrain_tasks.storms import scores
 
-BLUE, GREEN, ORANGE, GREY, INK = "#2a6fdb", "#2f9e6e", "#e08a1e", "#a9aeb5", "#22262b"
 _TICKS = (0, 0.5, 1)
 
 
 def _chart(title: str, synthetic: bool, x: str, y: str) -> tuple[Figure, Axes]:
     figure = titled_figure(title, synthetic, (5.5, 4.5))
     axis = figure.add_axes((0.13, 0.12, 0.83, 0.78), xlabel=x, ylabel=y)
-    axis.spines[["top", "right"]].set_visible(False)
+    open_frame(axis)
     return figure, axis
 
 

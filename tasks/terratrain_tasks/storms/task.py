@@ -16,8 +16,7 @@ import xarray as xr
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from terratrain.config.overrides import parse, split, validate
-from terratrain.console import say
+from terratrain.config.overrides import from_overrides
 from terratrain.errors import UserError, unknown
 from terratrain.task import (
     Arrays,
@@ -32,17 +31,17 @@ from terratrain.task import (
     Task,
 )
 from terratrain_tasks.storms import data as storm_data
-from terratrain_tasks.storms import features, inputs, logistic
+from terratrain_tasks.storms import features, inputs, results
 from terratrain_tasks.storms.baselines import STATISTICS
 from terratrain_tasks.storms.dates import DateVectors
 from terratrain_tasks.storms.events import open_events
-from terratrain_tasks.storms.forecast import Calibration, Case, as_dataset
+from terratrain_tasks.storms.forecast import Calibration
 from terratrain_tasks.storms.grid import moved, random_moves
 from terratrain_tasks.storms.model import Classifier, Representation, Standardizer, seed_part
 from terratrain_tasks.storms.pretrained import Pretrained, Resize
 from terratrain_tasks.storms.rare_types import TypeRule
 from terratrain_tasks.storms.settings import StormData, StormSettings
-from terratrain_tasks.storms.split import TRAIN, VALIDATION
+from terratrain_tasks.storms.split import TRAIN
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -50,7 +49,6 @@ if TYPE_CHECKING:
 _WEIGHT_DECAY = 0.05
 _DATE_LR = 0.03
 _LABELS = ("day", "storm", "kind")
-_FOR_SCORES = ("storm", "kind", "split", "date", "context", "errors")
 
 
 class Storms(Task):
@@ -159,7 +157,7 @@ class Storms(Task):
             arrays["date_noise"] = noise.astype(np.float32)
         return arrays
 
-    def _encoded(self, record: Arrays) -> Arrays:
+    def encoded(self, record: Arrays) -> Arrays:
         """With all that the classifier and the scores need of its images, in their place."""
         if f"image{self.sensors[0]}" not in record:
             return record
@@ -191,7 +189,7 @@ class Storms(Task):
             for sensor in self.sensors
         ]
 
-    def _classify(self, batch: Batch, regularized: bool = False) -> tuple[Tensor, Tensor]:
+    def classify(self, batch: Batch, regularized: bool = False) -> tuple[Tensor, Tensor]:
         present = batch["kept" if regularized else "present"]
         sequences = self._features(batch)
         for place, standardize in enumerate(self.standardizers):
@@ -206,7 +204,7 @@ class Storms(Task):
     def loss(self, batch: Batch) -> Tensor:
         """The cross-entropy of storm against normal. The gradient also holds that of the types,
         which stays out of the value so that every remedy for rare types measures one thing."""
-        logits, _ = self._classify(batch, regularized=True)
+        logits, _ = self.classify(batch, regularized=True)
         of_types = self.type_rule.loss(logits[:, 1:], batch["kind"])
         return _storm_loss(logits, batch) + (of_types - of_types.detach())
 
@@ -230,7 +228,7 @@ class Storms(Task):
 
     def _type_refit(self) -> Reduce:
         def statistics(batch: Batch) -> dict[str, Tensor]:
-            logits, description = self._classify(batch)
+            logits, description = self.classify(batch)
             loss = torch.stack([_storm_loss(logits, batch).sum(), batch["weight"].sum()])
             return self.type_rule.statistics(description, batch["kind"]) | {"loss": loss}
 
@@ -263,7 +261,7 @@ class Storms(Task):
         stages = self._autoencoder_stages(method) if isinstance(method, Representation) else []
         if not self.is_labelled:
             return stages
-        cached = Derive(self._encoded, method.key, method)
+        cached = Derive(self.encoded, method.key, method)
         stage = partial(Stage, batch_size=model.batch_size, derive=cached)
         if (dates := self.dates) and model.date_steps:
             word2vec = Descend(dates, lambda batch: dates(batch["days"]), _DATE_LR, weight_decay=0)
@@ -285,58 +283,11 @@ class Storms(Task):
 
     # Results
 
-    @torch.no_grad()
-    def _said(self, record: Arrays, cases: Sequence[Case]) -> Arrays:
-        """Of an encoded record: each case's `logits` and sensors `present`, and the first's
-        scores for the `types`. They have a row for each event."""
-        leads, count = [case.lead for case in cases], len(record["day"])
-        present = record["present"][:, leads][..., self.sensors]
-        present &= np.array([np.arange(len(self.sensors)) != case.without for case in cases])
-        arrays = {f"features{n}": record[f"features{n}"][:, leads] for n in self.sensors}
-        arrays |= {"day": np.repeat(record["day"][:, None], len(cases), 1), "present": present}
-        device = self.statistics_fit.device
-        batch = {k: torch.as_tensor(v, device=device).flatten(0, 1) for k, v in arrays.items()}
-        logits, description = self._classify(batch)
-        types = self.type_rule(logits[:: len(cases), 1:], description[:: len(cases)])
-        return {
-            "logits": logits[:, 0].view(count, -1).cpu().numpy(),
-            "types": types.cpu().numpy(),
-            "present": present,
-            "statistics": record["statistics"][:, self.sensors].reshape(count, -1),
-        }
-
-    def _scored(self, records: Iterable[Arrays]) -> tuple[Arrays, Arrays]:
-        """What the scores need of each event, and the autoencoders' pictures."""
-        parts: list[Arrays] = []
-        pictures: dict[int, np.ndarray] = {}
-        for record in map(self._encoded, records):
-            said = self._said(record, self.calibration.cases) if self.is_labelled else {}
-            parts.append({name: record[name] for name in _FOR_SCORES if name in record} | said)
-            pictures |= {n: record[f"picture{n}"] for n in self.sensors if f"picture{n}" in record}
-        return _joined(parts), dict(zip(self.names, pictures.values(), strict=False))
-
     def calibrate(self, records: Iterable[Arrays]) -> None:
-        if self.is_labelled:
-            events, _ = self._scored(one for one in records if one["split"][0] == VALIDATION)
-            self.calibration.fit(events["logits"], events["storm"])
-            self.type_rule.calibrate(events["types"], events["kind"])
-            fitted = logistic.fit(events["statistics"], events["storm"])
-            self.statistics_fit.copy_(torch.tensor(fitted))
+        results.calibrate(self, records)
 
     def evaluate(self, records: Iterable[Arrays]) -> Report:
-        from terratrain_tasks.storms import report as adding
-
-        report, (events, pictures) = Report(), self._scored(records)
-        if self.is_labelled:
-            fitted = self.statistics_fit.cpu().numpy()
-            adding.add_forecasts(report, events, self.calibration, fitted, self.names, self.facts)
-        if "errors" in events:
-            adding.add_reconstructions(
-                report, events, pictures, self.names, self.facts["synthetic"]
-            )
-        if VALIDATION in events["split"]:  # in the run itself
-            adding.add_skipped(report, self.facts["skipped"])
-        return report
+        return results.evaluate(self, records)
 
     def some_rows(self, record: Arrays, rows: slice) -> Arrays:
         return {name: array[rows] for name, array in record.items() if "picture" not in name}
@@ -349,27 +300,7 @@ class Storms(Task):
 
     def predict(self, dataset: xr.Dataset, horizon: int | str | None = None) -> xr.Dataset:
         """From the images `horizon` before each event, in minutes or as a duration."""
-        if not self.is_labelled:
-            raise UserError("This model saw no labels. Train with data.labels and init_from.")
-        events = inputs.known_events(dataset, self.names, self.facts)
-        lead = inputs.lead_of(horizon, self.facts["leads"])
-        records = inputs.to_predict(events, self.facts["leads"][lead], self.facts)
-        said = _joined([self._said(self._encoded(self.unpack(one)), [Case()]) for one in records])
-        present, ids = said["present"][:, 0], events.table["id"].to_numpy(str)
-        seen, whole = present.any(1), present.all(1)
-        if not seen.any():
-            raise UserError(f"No event has an image {self.facts['leads'][lead]} minutes ahead.")
-        if lacking := (seen & ~whole).sum():
-            say(f"{lacking:,} events are predicted with a sensor missing.")
-        if not seen.all():
-            say(f"Skipped: {(~seen).sum():,} with no image, the first being {ids[~seen][0]}.")
-        probability, is_storm = self.calibration(said["logits"][:, 0], lead, present)
-        types = self.type_rule.probabilities(said["types"])
-        predicted = as_dataset(ids, probability, is_storm, self.facts["types"], types)
-        predicted.attrs["lead_minutes"] = self.facts["leads"][lead]
-        if self.facts["synthetic"] or "synthetic" in dataset.attrs:
-            predicted.attrs["synthetic"] = "true"
-        return predicted.isel(id=seen)
+        return results.predict(self, dataset, horizon)
 
     def plot(self, dataset: xr.Dataset, prediction: xr.Dataset) -> Figure:
         from terratrain_tasks.storms import plots
@@ -380,12 +311,8 @@ class Storms(Task):
     def synthesize(cls, path: Path, overrides: Sequence[str]) -> None:
         from terratrain_tasks.storms.synthetic import SyntheticSevir, write_synthetic
 
-        write_synthetic(path, validate(SyntheticSevir, parse(SyntheticSevir, split(overrides))))
+        write_synthetic(path, from_overrides(SyntheticSevir, overrides))
 
 
 def _storm_loss(logits: Tensor, batch: Batch) -> Tensor:
     return binary_cross_entropy_with_logits(logits[:, 0], batch["storm"], reduction="none")
-
-
-def _joined(parts: Sequence[Arrays]) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -7,7 +7,7 @@ from matplotlib.patches import Patch
 
 from terratrain.data.axes import wrap_longitude
 from terratrain.data.split import outline
-from terratrain_tasks.vegetation.plots import GREY, INK, ORANGE
+from terratrain.style import GREY, INK, ORANGE
 
 _PALE, _MOST_DOTS, _MOST_HEXAGONS = "#eceef1", 20_000, 20_000
 

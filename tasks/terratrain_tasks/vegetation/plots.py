@@ -10,9 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.gridspec import SubplotSpec
 
 from terratrain.data.axes import find_coordinate, time_dimension
-from terratrain_tasks.layers.figure import titled_figure
+from terratrain.style import BLUE, GREEN, GREY, INK, ORANGE, open_frame, titled_figure
 
-BLUE, GREEN, ORANGE, GREY, INK = "#2a6fdb", "#2f9e6e", "#e08a1e", "#a9aeb5", "#22262b"
 _BAND: dict[str, Any] = {"color": BLUE, "alpha": 0.2, "lw": 0, "label": "80% interval"}
 _KINDS = {"both": "new places and years", "new_places": "new places", "new_years": "new years"}
 _BASELINES = {
@@ -24,9 +23,7 @@ _BASELINES = {
 
 
 def _axis(figure: Figure, place: SubplotSpec) -> Axes:
-    axis = figure.add_subplot(place)
-    axis.spines[["top", "right"]].set_visible(False)
-    return axis
+    return open_frame(figure.add_subplot(place))
 
 
 def _label(name: str, units: str | None) -> str:

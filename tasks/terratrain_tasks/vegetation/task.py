@@ -11,7 +11,7 @@ import torch
 import xarray as xr
 from torch import Tensor
 
-from terratrain.config.overrides import parse, split, validate
+from terratrain.config.overrides import from_overrides
 from terratrain.data.region import crop
 from terratrain.data.source import open_source
 from terratrain.errors import UserError
@@ -250,4 +250,4 @@ class Vegetation(Task):
     def synthesize(cls, path: Path, overrides: Sequence[str]) -> None:
         from terratrain_tasks.vegetation.synthetic import SyntheticCube, write_synthetic
 
-        write_synthetic(path, validate(SyntheticCube, parse(SyntheticCube, split(overrides))))
+        write_synthetic(path, from_overrides(SyntheticCube, overrides))

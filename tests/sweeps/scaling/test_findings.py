@@ -184,7 +184,9 @@ def test_the_report_stands_alone_and_keeps_text_as_text():
     text = "<script>$x^$</script>"
     points = runs(title=text, labels=["_$x^$<b>"] * len(N), dropped=[text], synthetic=True)
     findings = analyse(points)
-    page = html_report(findings, {"forecast": Figure((1, 1))}, command=f"train {text}")
+    page = html_report(
+        findings, figures(findings) | {"forecast": Figure((1, 1))}, command=f"train {text}"
+    )
     assert "<script" not in page and "<b>:" not in page and page.count("&lt;script&gt;") == 4
     assert set(re.findall(r'(?:src|href)="(\w+)', page)) == {"data"}
     assert page.count("<img") == 5
@@ -196,7 +198,8 @@ def test_the_report_stands_alone_and_keeps_text_as_text():
 
 @pytest.mark.parametrize("cause", ["overfit", "are 1, 1 and 1", "are 0, 0 and 0", "above zero"])
 def test_a_report_without_a_law_says_why(cause):
-    page = html_report(analyse(UNSUPPORTED[cause]), command="terratrain train")
+    findings = analyse(UNSUPPORTED[cause])
+    page = html_report(findings, figures(findings), command="terratrain train")
     assert cause in page and "<img" in page
     assert "Which model" not in page and "terratrain train" not in page
 

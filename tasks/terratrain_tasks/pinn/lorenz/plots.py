@@ -3,9 +3,10 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from terratrain.style import BLUE, INK, ORANGE
 from terratrain_tasks.pinn.lorenz.settings import PARAMETERS, STATES
 from terratrain_tasks.pinn.lorenz.shooting import LEVEL, Orbit, Shooting
-from terratrain_tasks.pinn.plots import BLUE, INK, ORANGE, panels
+from terratrain_tasks.pinn.plots import panels
 
 _MOST_DRAWN = 20_000  # points a line
 

@@ -10,7 +10,7 @@ import torch
 import xarray as xr
 from torch import Tensor, nn
 
-from terratrain.config.overrides import parse, split, validate
+from terratrain.config.overrides import from_overrides
 from terratrain.errors import UserError
 from terratrain.task import Arrays, Batch, Plan, Report, Stage
 from terratrain_tasks.pinn.core import PINN, Condition, Point, d
@@ -189,4 +189,4 @@ class Lorenz(PINN):
 
     @classmethod
     def synthesize(cls, path: Path, overrides: Sequence[str]) -> None:
-        write_synthetic(path, validate(SyntheticOrbit, parse(SyntheticOrbit, split(overrides))))
+        write_synthetic(path, from_overrides(SyntheticOrbit, overrides))

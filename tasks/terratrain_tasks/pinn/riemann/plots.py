@@ -3,8 +3,9 @@
 import numpy as np
 from matplotlib.figure import Figure
 
+from terratrain.style import BLUE, INK, ORANGE
 from terratrain.task import Arrays
-from terratrain_tasks.pinn.plots import BLUE, INK, ORANGE, panels
+from terratrain_tasks.pinn.plots import panels
 from terratrain_tasks.pinn.riemann.finite_volume import CELLS
 
 

@@ -4,7 +4,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 
-from terratrain_tasks.pinn.plots import GREY, panels
+from terratrain.style import GREY
+from terratrain_tasks.pinn.plots import panels
 from terratrain_tasks.pinn.square.settings import SquareProblem
 
 _SIDES_SHOWN = 3  # on each side of the centre
