@@ -17,6 +17,7 @@ from terratrain.errors import UserError
 from terratrain.files import atomic, remove
 from terratrain.jobs.freeze import freeze_code
 from terratrain.jobs.job import Job, find
+from terratrain.tracking.provenance import provenance
 from terratrain.tracking.run import RUNNING, new_id
 
 NETWORK = "network.py"
@@ -29,8 +30,6 @@ def scheduler_of(job: Job) -> Any:
 
 def new_job(request: Mapping[str, Any]) -> Job:
     """For a run or a sweep that is yet to start."""
-    from terratrain.tracking.provenance import provenance
-
     config = request["config"]
     command = "sweep" if "sweep" in request else "train"
     cluster = _sized(config, request["given"], command)
@@ -50,7 +49,8 @@ def job_to_resume(run_id: str, texts: dict[str, str]) -> Job:
         raise UserError(f"{job.run_id} is still in the queue: {state}. Wait, or cancel it first.")
     if run:
         began, command = run.spec | {"config": run.config}, "sweep" if run.is_sweep else "train"
-        job = job or Job(folder_in_home("jobs") / run.run_id, ClusterSettings(), command)
+        folder, code = folder_in_home("jobs") / run.run_id, provenance(run.config["task"])
+        job = job or Job(folder, ClusterSettings(), command, provenance=code)
     elif job and job.request:
         began = job.request
     else:
