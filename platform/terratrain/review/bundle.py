@@ -86,7 +86,7 @@ def _contents(run: Run, is_alone: bool) -> Iterator[tuple[str, str | Path]]:
         name = path.relative_to(run.folder).as_posix()
         if path.suffix == ".json":
             yield name, json.dumps(redacted_json(read_json(path)))
-        elif path.suffix in (".py", ".html", ".csv"):
+        elif path.name == NETWORK or path.suffix in (".html", ".csv"):
             yield name, redacted(path.read_text(encoding="utf-8"))
         else:
             yield name, path

@@ -208,8 +208,10 @@ def _differences(setting: _Setting, first: _Setting, notes: list[str]) -> list[D
         notes.append("Differences between runs on different data have no interval.")
     elif min(len(setting.runs), len(first.runs)) > 1:
         for one in differences:
-            one.low, one.high = over_seeds(setting.scores[one.metric], first.scores[one.metric])
-            one.over = f"{len(setting.runs)} and {len(first.runs)} seeds"
+            scores = setting.scores[one.metric], first.scores[one.metric]
+            if any(by_seed.nunique() > 1 for by_seed in scores):  # or no seed bears on it
+                one.low, one.high = over_seeds(*scores)
+                one.over = f"{len(setting.runs)} and {len(first.runs)} seeds"
         notes.append("An interval over seeds is for training again, on this same held-out data.")
     else:
         notes.append(_add_intervals_over_parts(differences, setting, first))

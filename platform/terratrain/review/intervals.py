@@ -32,7 +32,7 @@ def over_seeds(scores: pd.Series, others: pd.Series) -> Interval:
     variances = np.array([one.var() / len(one) for one in (scores, others)])
     freedom = np.array([len(scores), len(others)]) - 1
     total = variances.sum()
-    pooled = total**2 / (variances**2 / freedom).sum() if total else 1
+    pooled = total**2 / (variances**2 / freedom).sum()
     return _around(scores.mean() - others.mean(), np.sqrt(total), pooled)
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from terratrain.config.overrides import dump, split
+from terratrain.data.shards import Shards
 from terratrain.errors import UserError
 from terratrain.plugins import load_plugin
 from terratrain.results import Result, SweepResult
@@ -25,7 +26,7 @@ from terratrain.review.recall import (
     trials_of,
 )
 from terratrain.style import BLUE, open_frame, titled_figure
-from terratrain.tracking.run import FINISHED, Run
+from terratrain.tracking.run import Run
 
 _MOST_TRIALS_DRAWN = 20
 
@@ -82,22 +83,14 @@ class _Writer:
         ]
         self.redrawn.files += map(str, paths)
 
-    def add_stored(self, run: Run, reason: object) -> None:
-        """What the run drew itself, where it cannot be drawn again."""
-        stored = {path.removeprefix("plots/"): run.folder / path for path in artifacts(run)}
-        self.add({}, {}, {name: path.read_bytes() for name, path in stored.items()})
-        note = f"Only the curves of {run.run_id} are redrawn, and any other files are copies."
-        self.redrawn.notes.append(f"{note} {reason}")
-
 
 def _add_run(writer: _Writer, run: Run, texts: Mapping[str, str]) -> None:
     from terratrain.training.scoring import score
 
     writer.add({"curves": plot_curves([run])}, {"metrics": history(run).reset_index()}, {})
-    if reason := _obstacle(run, texts):
-        writer.add_stored(run, reason)
+    if not (shards := _data_or_copies(writer, run, texts)):
         return
-    scored = score(*trained(run, shards_of(run, texts)))
+    scored = score(*trained(run, shards))
     animations = {f"{name}.gif": content for name, content in scored.animations.items()}
     writer.add(scored.figures, scored.tables, animations)
 
@@ -110,9 +103,7 @@ def _add_sweep(writer: _Writer, sweep: Run, texts: Mapping[str, str]) -> None:
         "ranking": _plot_ranking(leading, metric, len(ranked)),
     }
     writer.add(figures, {"trials": SweepResult.of(sweep).to_dataframe()}, {})
-    if reason := _obstacle(sweep, texts):
-        writer.add_stored(sweep, reason)
-    else:
+    if _data_or_copies(writer, sweep, texts):
         config = sweep.config | dump(settings_of(sweep, texts), redact=False)
         planned = load_plugin("sweep", sweep.spec["sweep"]).from_run(sweep, config)
         scored = [run for run in trials_of(sweep) if planned.score(run) is not None]
@@ -122,16 +113,20 @@ def _add_sweep(writer: _Writer, sweep: Run, texts: Mapping[str, str]) -> None:
     _add_run(_Writer(writer.redrawn, writer.folder / "best"), ranked[0], texts)
 
 
-def _obstacle(run: Run, texts: Mapping[str, str]) -> str | None:
-    """Why the task's or the sweep's own figures cannot be drawn. Data named wrongly is an error."""
-    if not (run.result or run.status == FINISHED or "parameters" in run.metrics):
-        return f"It is {run.status}, and has not been scored."
-    try:
-        shards_of(run, texts)
-    except UserError as error:
-        if texts:
-            raise
-        return str(error)
+def _data_or_copies(writer: _Writer, run: Run, texts: Mapping[str, str]) -> Shards | None:
+    """Where nothing can be scored again, copy what the run drew. Data named wrongly is an error."""
+    reason = f"It is {run.status}, and has not been scored."
+    if run.result or "parameters" in run.metrics:
+        try:
+            return shards_of(run, texts)
+        except UserError as error:
+            if texts:
+                raise
+            reason = str(error)
+    stored = {name.removeprefix("plots/"): run.folder / name for name in artifacts(run)}
+    writer.add({}, {}, {name: path.read_bytes() for name, path in stored.items()})
+    note = f"Only the curves of {run.run_id} are redrawn, and any other files are copies."
+    writer.redrawn.notes.append(f"{note} {reason}")
     return None
 
 
