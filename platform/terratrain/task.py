@@ -207,6 +207,11 @@ class Task(nn.Module):
         """Scores beside the baselines', from the validation split's unpacked records."""
         return Report()
 
+    def some_rows(self, record: Arrays, rows: slice) -> Arrays:
+        """A stretch of a record that `evaluate` gets. Give it if rows are separate cases, so that
+        `terratrain compare` has intervals even where few records are held out."""
+        raise NotImplementedError
+
     def merit(self, metrics: dict[str, float]) -> Merit:
         """Among a run's metrics, the one that says which of two models is better."""
         return Merit()
