@@ -19,10 +19,12 @@ from terratrain.data.shards import Shards
 from terratrain.data.write import csv_text
 from terratrain.errors import RunError, UserError
 from terratrain.files import digest
-from terratrain.launch.spec import inherited, run_spec, settings_for, shards_to_resume
+from terratrain.launch.spec import inherited, origin_of, run_spec, settings_for, shards_to_resume
 from terratrain.plugins import installed
+from terratrain.review.recall import trained
 from terratrain.tracking.provenance import provenance
 from terratrain.tracking.run import FINISHED, OUT_OF_TIME, RUNNING, Run, Stopped
+from terratrain.training.scoring import is_brief_trial, score
 from terratrain_sweeps.plan import Chain, Overrides, Trial, check_count, combinations
 
 if TYPE_CHECKING:
@@ -62,6 +64,7 @@ class Sweep:
         """`given` are the keys of `base` that the user set."""
         self.name, self.settings, self.base, self.given = name, settings, base, given
         self._shards: dict[str, Shards] = {}
+        self._origins: dict[str, dict[str, Any]] = {}
         self._trials: dict[str, Trial] = {}
 
     def grid(self) -> list[Overrides]:
@@ -161,8 +164,10 @@ class Sweep:
             settings.name = self.name_of(dump(overrides)) or settings.name
             if (data := digest(dump(settings.data))) not in self._shards:
                 self._shards[data] = prepare(settings)
-            shards = self._shards[data]
-            self._trials[key] = Trial(overrides, settings, run_spec(settings, shards), shards)
+            if data not in self._origins:
+                self._origins[data] = origin_of(settings)
+            spec = run_spec(settings, self._shards[data], self._origins[data])
+            self._trials[key] = Trial(overrides, settings, spec, self._shards[data])
         return self._trials[key]
 
     def _examples(self) -> list[Overrides]:
@@ -230,7 +235,7 @@ class Sweep:
             raise _no_result(runs)
         analysis = self.analyse(sweep, [run for run in runs if self.score(run) is not None])
         best = sweep.sibling(ranking[0]["run_ids"][0]).refresh()
-        for name, figure in analysis.figures.items():
+        for name, figure in (analysis.figures | self._undrawn(best)).items():
             sweep.log_figure(name, figure)
         for name, page in analysis.pages.items():
             sweep.log_text(f"reports/{name}", page)
@@ -251,6 +256,13 @@ class Sweep:
         )
         if unfinished := [run for run in runs if run.message == OUT_OF_TIME]:
             raise Stopped(f"{len(unfinished)} trials reached trainer.max_minutes.")
+
+    def _undrawn(self, best: Run) -> dict[str, Figure]:
+        """The best trial's figures, if it was too brief to draw them itself."""
+        if not is_brief_trial(best):
+            return {}
+        report = score(*trained(best, self.trial(best.spec["overrides"]).shards))
+        return {f"best_{name}": figure for name, figure in report.figures.items()}
 
     def lacks_metric(self, run: Run) -> bool:
         return run.status == FINISHED and self.settings.metric not in run.metrics

@@ -23,7 +23,7 @@ def spec(parameters, **trainer):
         (303e6, 8, "auto", False),
         (1.3e9, 32, "auto", True),
         (7e9, 64, 2, True),
-        (30e9, 64, 3, True),
+        (12e9, 64, 3, True),
     ],
 )
 def test_large_models_get_more_workers_and_a_higher_stage(parameters, workers, zero, spans):
@@ -45,8 +45,8 @@ def test_what_the_user_set_stands_until_nodes_are_lost():
 
 
 def test_a_model_that_cannot_fit_is_refused():
-    with pytest.raises(UserError, match="need 233 GB for each worker"):
-        place(spec(1e12), [], EIGHT_BY_EIGHT)  # 16 bytes each, over 64 GPUs
+    with pytest.raises(UserError, match="need 112 GB for each worker"):
+        place(spec(30e9), [], EIGHT_BY_EIGHT)
     with pytest.raises(UserError, match="Choose a smaller model"):
         check_fits_here(spec(1e12))
 

@@ -119,7 +119,7 @@ class Shards:
     def _fetch(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         for pause in (*_RETRY_SECONDS, None):
             try:
-                return self._files.cat_file(f"{self._root}/{name}", start, end)
+                return self._files.cat_file(f"{self._root}/{name}", start=start, end=end)
             except (FileNotFoundError, NotADirectoryError):
                 raise
             except Exception as error:  # each file system has error types of its own

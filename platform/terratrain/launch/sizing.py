@@ -144,7 +144,8 @@ def _check_memory(
 ) -> None:
     stage = int(workers > 1) if isinstance(zero, str) else zero
     offload = spec["config"]["trainer"]["offload"] and where == "a GPU"
-    if (needed := state_gb(spec["parameters"], workers, stage, offload)) > gb:
+    whole = 4 * spec["parameters"] / 2**30  # each worker builds all of it before ZeRO divides it
+    if (needed := max(whole, state_gb(spec["parameters"], workers, stage, offload))) > gb:
         raise UserError(
             f"{spec['parameters']:,} parameters need {needed:,.0f} GB for each worker, and {where} "
             f"has {gb:,.0f}. Choose a smaller model, or more GPUs with trainer.zero=3."
