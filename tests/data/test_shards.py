@@ -1,3 +1,4 @@
+import inspect
 import io
 import json
 import shutil
@@ -6,6 +7,7 @@ import threading
 import zlib
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +19,10 @@ import terratrain
 from helpers import carry_on, leftovers, new_run, same_weights, start, trained, wait_until
 from terratrain import RunError, UserError
 from terratrain.config.compose import restore
-from terratrain.data.shards import Shards
+from terratrain.data.code import code_of
+from terratrain.data.records import Record
+from terratrain.data.shards import Shards, write_shards
+from terratrain.data.tar import read_record
 from terratrain.launch.spec import shards_to_resume
 
 
@@ -116,6 +121,87 @@ def test_shards_stream_from_a_flaky_url_whose_password_is_never_written(home):
     assert not [
         file for file in home.rglob("*") if file.is_file() and b"hunter2" in file.read_bytes()
     ]
+
+
+def test_a_remote_record_is_fetched_once_and_again_only_if_its_copy_is_damaged(home, monkeypatch):
+    monkeypatch.setattr("terratrain.data.shards.SPARE_DISK_BYTES", 0)
+    local = terratrain.prepare("line")
+    with flaky_server(local.location) as (address, requests):
+
+        def fetches(number):
+            shards, before = Shards(f"http://{address}"), len(requests)
+            np.testing.assert_equal(shards.read(number), local.read(number))
+            return len(requests) - before
+
+        assert fetches(1) and fetches(0) and not fetches(1) and not fetches(0)
+        (copy,) = home.glob("downloads/*.tar")
+        copy.write_bytes(copy.read_bytes()[:700])
+        assert fetches(0) and not fetches(0)
+        monkeypatch.setattr("terratrain.data.shards.SPARE_DISK_BYTES", 2**60)
+        assert fetches(1) and fetches(1)
+
+
+def test_any_array_comes_back_from_our_reader_and_from_tarfile(tmp_path):
+    random = np.random.default_rng(0)
+    block = random.normal(size=(3, 4, 5))
+    arrays = {
+        "turned": block.T,
+        "strided": block[:, ::2].astype(">f4"),
+        "whole blocks": random.integers(255, size=1024 - 128).astype("u1"),
+        "größe.1": np.array("straße"),
+        "none": np.zeros((0, 3), bool),
+        "dates": np.array(["2001-02-03"], "M8[D]"),
+    }
+    (entry,) = write_shards([Record(arrays)], tmp_path, "a")
+    content = (tmp_path / entry["shard"]).read_bytes()[: entry["bytes"]]
+    with tarfile.open(tmp_path / entry["shard"], encoding="utf-8") as archive:
+        stock = [np.load(io.BytesIO(archive.extractfile(member).read())) for member in archive]
+    ours = read_record(content, entry["crc32"])
+    for (name, array), other in zip(arrays.items(), stock, strict=True):
+        np.testing.assert_array_equal(ours[name], array, strict=True)
+        np.testing.assert_array_equal(other, array, strict=True)
+        assert ours[name].flags.writeable
+    assert not any(
+        read_record(content[:end], entry["crc32"]) for end in random.integers(4000, size=50)
+    )
+
+
+def test_the_cache_key_holds_what_the_pieces_import_and_nothing_else(tmp_path, monkeypatch):
+    files = {
+        "own/__init__.py": "",
+        "own/deep/__init__.py": "",
+        "own/deep/data.py": "from . import drift\nimport json\ndef f(): from ..ground import LEVEL",
+        "own/deep/drift.py": "from own.wind import SPEED",
+        "own/ground.py": "LEVEL = 1",
+        "own/wind.py": "SPEED = 1",
+        "own/plots.py": "COLOUR = 1",
+        "lone.py": "import beside",
+        "beside.py": "SIZE = 1",
+    }
+    for name, text in files.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text)
+    monkeypatch.syspath_prepend(tmp_path)
+    modules = [import_module(name).__name__ for name in ("own.deep.data", "lone")]
+    assert set(code_of(modules)) - {""} == set(files.values()) - {"", "COLOUR = 1"}
+    dunes = code_of([import_module("terratrain_tasks.dunes.data").__name__])
+    for name in (
+        "terratrain_tasks.dunes.drift",
+        "terratrain_tasks.dunes.ground",
+        "terratrain.data.axes",
+    ):
+        assert inspect.getsource(import_module(name)) in dunes
+
+
+@pytest.mark.parametrize("keeps_its_shards", [True, False])
+def test_newer_code_makes_new_shards_and_still_resumes(monkeypatch, keeps_its_shards):
+    run = new_run("line")
+    monkeypatch.setattr("terratrain.data.prepare.code_of", lambda modules: ["newer"])
+    if not keeps_its_shards:
+        shutil.rmtree(run.spec["shards"])
+    resumed = shards_to_resume(run, restore(run.config))
+    assert (resumed.location == run.spec["shards"]) == keeps_its_shards
+    assert terratrain.prepare("line").location != run.spec["shards"]
 
 
 def test_shards_run_no_code(tmp_path):

@@ -113,3 +113,14 @@ def test_draws_have_their_distributions_and_are_independent():
     assert scipy.stats.kstest(normal.ravel(), "norm").pvalue > 0.01
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.05
     assert set(random.integers(5)) == set(range(5))
+
+
+def test_some_samples_draw_what_they_would_alone():
+    keys = hashed(np.arange(50))
+    whole = SampleRandom(keys)
+    for samples in (np.array([7, 3, 3]), np.array([49]), np.arange(50)):
+        part, alone = whole.of(samples), SampleRandom(keys[samples])
+        for shape in ((), (2,), (5, 9), (2,)):
+            drawn = part.uniform(*shape)
+            np.testing.assert_array_equal(drawn, alone.uniform(*shape))
+            drawn[:] = 0  # which must not reach the next part
