@@ -47,6 +47,7 @@ class Contest:
     repeats: int = 5
     loss: str | None = None  # ours must match every quality that starts so; lower is better
     tolerance: float = 0.0  # the share by which our loss may pass the peer's
+    beside: dict[str, Callable[[], Result]] = field(default_factory=dict)  # do an easier job
 
 
 def _now():
@@ -105,7 +106,7 @@ def command(*arguments, **options):
 
 def play(contest, repeats):
     """Each round starts with another entrant, so that none always follows the same one."""
-    entrants = list((contest.ours | contest.peers).items())
+    entrants = list((contest.ours | contest.peers | contest.beside).items())
     results = {name: [] for name, _ in entrants}
     for turn in range(repeats):
         first = turn % len(entrants)

@@ -2,6 +2,7 @@
 
 The peers deliver raw values. Ours comes through the trainer's feed from an empty cache, and also
 checks each record, standardises it, and adds the normals and what came at two leads.
+xbatcher also runs with each batch as one patch of neighbours at one time, which is no shuffle.
 """
 
 from contextlib import closing
@@ -15,7 +16,7 @@ import xarray as xr
 import xbatcher
 
 import terratrain
-from common import synthetic_cube
+from common import quick_cube
 from harness import Contest, Result, timed
 from terratrain.config.compose import compose
 from terratrain.data.stream import CACHE_BYTES, Stream
@@ -73,25 +74,32 @@ def measured(reader, *arguments):
 
 
 def contests(folder, smoke):
-    edge, years, count = (8, 8, 512) if smoke else (96, 44, 2**17)
-    source = synthetic_cube(folder, f"rows={edge}", f"columns={edge}", f"years={years}")
+    edge, years, count = (8, 8, 512) if smoke else (192, 44, 2**17)
+    cube, source = quick_cube(edge, edge, years), folder / "cube.nc"
+    cube.to_netcdf(source)
     shards = terratrain.prepare("vegetation", [f"data.source={source}"])
-    cube = xr.load_dataset(source).drop_encoding()
+    corner = cube.isel(lat=slice(48), lon=slice(48))  # the peers' speed does not depend on size
     for context in (24, 96):
         task = build_task(compose("vegetation", {"model.context": str(context)}), shards.facts)
-        tars, store = write_windows(cube, context, count // 8, folder), folder / f"{context}.zarr"
-        chunks = {name: {"chunks": (context + 1, 8, 8)} for name in cube}
-        cube.to_zarr(store, encoding=chunks, consolidated=False)
+        tars, stores = write_windows(corner, context, count // 16, folder), {}
+        for patch_edge in (1, 8):
+            stores[patch_edge] = store = folder / f"{context}-{patch_edge}.zarr"
+            part = corner.isel(lat=slice(6 * patch_edge), lon=slice(6 * patch_edge))
+            chunks = {name: {"chunks": (context + 1, patch_edge, patch_edge)} for name in cube}
+            part.to_zarr(store, encoding=chunks, consolidated=False)
         caches = {"terratrain": CACHE_BYTES, "terratrain, 10 x its cache": cube.nbytes // 10}
+        by_xbatcher = partial(measured, xbatcher_on_zarr)
         yield Contest(
             f"windows of {context} steps",
             {k: partial(measured, ours, task, shards, size, count) for k, size in caches.items()},
             {
                 "WebDataset": partial(measured, stock_webdataset, tars),
-                "xbatcher, 8 x 8 cells": partial(
-                    measured, xbatcher_on_zarr, store, context, 8, count // 8
-                ),
+                "xbatcher": partial(by_xbatcher, stores[1], context, 1, 64),
+            },
+            beside={
+                "xbatcher, a batch of neighbours": partial(by_xbatcher, stores[8], context, 8, 8192)
             },
             unit="windows",
             goal="10x, aim 25x",
+            repeats=3,
         )
