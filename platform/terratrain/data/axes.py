@@ -1,7 +1,7 @@
 """Find time, latitude, longitude and the data variables in a dataset, whatever their names."""
 
 import warnings
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,8 @@ USUAL_NAMES = {
     "latitude": ("lat", "latitude", "lats", "nav_lat", "xlat"),
     "longitude": ("lon", "long", "longitude", "lons", "lng", "nav_lon", "xlong"),
 }
-NAMED_AFTER_FILES = "named_after_files"  # in a dataset's encoding: its one nameless variable
+POSITION_UNITS = ("degrees_north", "degrees_east")
+NAMED_AFTER_FILES = "named_after_files"  # in a dataset's encoding: the variables that had no name
 _MAP_NAMES = {"y": ("northing", "row"), "x": ("easting", "col", "column")}
 
 
@@ -68,18 +69,25 @@ def static_variables(dataset: xr.Dataset, dims: Iterable[Hashable]) -> list[str]
     return [str(v.name) for v in numeric if v.ndim and set(v.dims) <= space]
 
 
-def under_names(dataset: xr.Dataset, names: Sequence[str]) -> xr.Dataset:
+def under_names(dataset: xr.Dataset, names: Iterable[str | None]) -> xr.Dataset:
     """With variables renamed to these, where they differ only in letter case.
 
-    A raster that is named after its files, as modis_ndvi_2020, answers to any name that shares a
-    word with that.
+    A raster that is named after its files, as MOD13Q1_250m_NDVI, also answers to words of that
+    name and, if it is the only variable, to any name that shares one.
     """
-    spelled = {str(name).lower(): name for name in dataset}
-    if (nameless := dataset.encoding.get(NAMED_AFTER_FILES)) in dataset:
-        words = set(nameless.lower().split("_"))
-        spelled |= {n.lower(): nameless for n in names[:1] if words & set(n.lower().split("_"))}
-    absent = (name for name in names if name not in dataset.variables)
-    return dataset.rename_vars({spelled[n.lower()]: n for n in absent if n.lower() in spelled})
+    renamed: dict[Hashable, str] = {}
+    for name in (name for name in names if name and name not in dataset.variables):
+        words = set(name.lower().split("_"))
+        shared = {
+            other: words & set(other.lower().split("_"))
+            for other in dataset.encoding.get(NAMED_AFTER_FILES, ())
+        }
+        least = 1 if len(dataset) == 1 else len(words)
+        matches = [other for other in dataset if str(other).lower() == name.lower()]
+        matches = matches or [other for other in shared if len(shared[other]) >= least]
+        if len(matches) == 1 and matches[0] in dataset:
+            renamed.setdefault(matches[0], name)
+    return dataset.rename_vars(renamed)
 
 
 def variable_along_time(dataset: xr.Dataset, name: str) -> xr.DataArray:

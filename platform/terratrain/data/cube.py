@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from terratrain.data.axes import (
+    POSITION_UNITS,
     USUAL_NAMES,
     find_coordinate,
     map_dimensions,
@@ -249,35 +250,32 @@ class Cube:
 
     def on_grid(self, variables: Mapping[str, xr.Variable], **times: xr.Variable) -> xr.Dataset:
         """CF data on the source's coordinates in space, and on any that are given for time."""
-        positions = [v.name for v in self._coordinates if v.name in self.dataset.variables]
+        units = zip(self._coordinates, POSITION_UNITS, strict=False)
+        positions = {v.name: unit for v, unit in units if v.name in self.dataset.variables}
         on_cells = [key for key, v in self.dataset.coords.items() if set(v.dims) <= set(self.space)]
-        bounds = [self.dataset[key].encoding.get("bounds") for key in (*positions, *on_cells)]
-        kept = {*positions, *on_cells, *bounds} - {"time"}
-        static = {str(k): v.compute() for k, v in self.dataset.variables.items() if k in kept}
-        for variable in static.values():
-            if "grid_mapping_name" in variable.attrs:  # as a character it would gain a dimension
-                variable.data = np.zeros(variable.shape, "i4")
-            # How the input stored them need not suit the output's format.
-            meaning = {k: v for k, v in variable.encoding.items() if k in ("bounds", "calendar")}
-            variable.encoding = meaning | {"_FillValue": None}
-            variable.attrs.pop("actual_range", None)  # often stale, and GDAL trusts it
-        with suppress(UserError):  # GDAL takes the last two dimensions as y and x
-            last = [dim for dim in map_dimensions(self.dataset) if dim in self.space]
-            variables, static = (
-                {
-                    k: v.transpose(..., *last)
-                    if set(last) <= set(v.dims) and k not in bounds
-                    else v
-                    for k, v in some.items()
-                }
-                for some in (variables, static)
-            )
+        static = {
+            str(key): self._y_and_x_last(_to_write(self.dataset.variables[key], positions.get(key)))
+            for key in (*positions, *on_cells)
+            if key != "time"
+        }
+        for bounds in [variable.encoding.get("bounds") for variable in static.values()]:
+            if bounds in self.dataset.variables:
+                static[bounds] = _to_write(self.dataset.variables[bounds])
         return xr.Dataset(
-            variables,
+            {name: self._y_and_x_last(variable) for name, variable in variables.items()},
             static | times,
             {"Conventions": "CF-1.8"}
             | {k: v for k, v in self.dataset.attrs.items() if k in ("featureType", "synthetic")},
         )
+
+    def _y_and_x_last(self, variable: xr.Variable) -> xr.Variable:
+        """Where GDAL looks for them."""
+        with suppress(UserError):
+            if variable.ndim > 1 and set(last := map_dimensions(self.dataset)) <= set(
+                variable.dims
+            ):
+                return variable.transpose(..., *last)
+        return variable
 
     def forecast(self, variables: Mapping[str, xr.Variable], steps: int) -> xr.Dataset:
         """Labelled values for the steps after the last, as CF data on these coordinates."""
@@ -288,6 +286,19 @@ class Cube:
         reference = {"standard_name": "forecast_reference_time"}
         made_at = xr.Variable((), origin, reference, time.encoding)
         return self.on_grid(variables, time=time, forecast_reference_time=made_at)
+
+
+def _to_write(coordinate: xr.Variable, default_units: str | None = None) -> xr.Variable:
+    """How the input stored a coordinate need not suit the output's format."""
+    kept = coordinate.compute()
+    meaning = {k: v for k, v in kept.encoding.items() if k in ("bounds", "calendar")}
+    kept.encoding = meaning | {"_FillValue": None}
+    kept.attrs.pop("actual_range", None)  # often stale, and GDAL trusts it
+    if default_units:
+        kept.attrs.setdefault("units", default_units)
+    if "grid_mapping_name" in kept.attrs:  # as a character it would gain a dimension
+        kept.data = np.zeros(kept.shape, "i4")
+    return kept
 
 
 _DESCRIPTIVE_ATTRIBUTES = ("standard_name", "long_name", "units", "cell_methods", "grid_mapping")

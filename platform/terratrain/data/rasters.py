@@ -42,10 +42,14 @@ def open_rasters(paths: Sequence[Path]) -> xr.Dataset:
     newest = max(paths, key=lambda path: date_in(path.stem)[0] or datetime.min)
     with rasterio.open(newest) as grid:
         bands = [band for path in paths for band in _bands(path, grid)]
-        variables = {name: _stacked(name, some, grid) for name, some in _by_variable(bands)}
+        groups = list(_by_variable(bands))
+        variables = {name: _stacked(name, some, grid) for name, some in groups}
         dataset = _on_axes(xr.Dataset(variables), grid)
-    if len(variables) == 1 and not bands[0].is_described:
-        dataset.encoding[NAMED_AFTER_FILES] = next(iter(variables))
+    if len(variables) < len(groups):
+        raise UserError("Rasters with and without dates share a name. Rename the undated one.")
+    dataset.encoding[NAMED_AFTER_FILES] = [
+        name for name, some in groups if not some[0].is_described
+    ]
     if moved := {band.path for band in bands if band.warp}:
         warn(f"{len(moved)} of the files are resampled to the grid of {newest.name}.")
     return dataset

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from terratrain.data.axes import USUAL_NAMES
+from terratrain.data.axes import POSITION_UNITS, USUAL_NAMES
 from terratrain.data.dates import holds_dates
 from terratrain.data.table import Table, read_table
 from terratrain.errors import UserError
@@ -16,7 +16,7 @@ from terratrain.errors import UserError
 MOST_ROWS = 2_000_000
 _MOST_VALUES = 500_000_000  # of all variables at all sites and times
 _FILL = -9999  # of FLUXNET, GHCN and most loggers
-_POSITION = {"lat": "degrees_north", "lon": "degrees_east"}
+_POSITION = dict(zip(("lat", "lon"), POSITION_UNITS, strict=True))
 _SPELLINGS = {
     "time": ["time", "date", "datetime", "timestamp", "timestamp_start", "time_utc", "valid_time"],
     "site": [

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from terratrain.console import warn
+from terratrain.console import say
 from terratrain.data.cadence import describe_length
 from terratrain.data.cube import Cube
 from terratrain.errors import UserError
@@ -89,7 +89,7 @@ class Familiarity:
 
     def _doubt(self, text: str) -> None:
         self.doubts.append(text)
-        warn(text)
+        say(f"WARNING: {text}")
 
 
 def _moments(count: float, total: float, squares: float) -> tuple[float, float]:

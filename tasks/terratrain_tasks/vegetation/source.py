@@ -100,7 +100,7 @@ class Source:
 
     @classmethod
     def for_training(cls, dataset: xr.Dataset, data: VegetationData) -> "Source":
-        dataset = under_names(dataset, [*filter(None, [data.target]), *(data.variables or ())])
+        dataset = under_names(dataset, [data.target, data.quality, *(data.variables or ())])
         if data.quality and data.quality not in dataset.variables:
             raise unknown("quality mask", data.quality, map(str, dataset))
         source = cls(dataset, choose_variables(dataset, data), data, data.period)
@@ -120,7 +120,7 @@ class Source:
     ) -> "Source":
         facts = known.facts
         series = [name for name in facts["variables"] if name not in facts["static"]]
-        source = cls(under_names(dataset, series), series, data, period)
+        source = cls(under_names(dataset, [*series, data.quality]), series, data, period)
         known.check_axes(source.cube)
         if data.quality and not source._quality:
             warn(f"The input has no quality mask {data.quality!r}, so all its values count.")
