@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cached_property
 from itertools import pairwise
 
 from cftime import datetime as Date
@@ -51,11 +52,11 @@ class Even:
 class Composite(Even):
     """Steps of some days that start again each 1 January, as satellite composites do."""
 
-    @property
+    @cached_property
     def _offset(self) -> timedelta:
         return (self.origin - _new_year(self.origin)) % self.length
 
-    @property
+    @cached_property
     def per_year(self) -> int:
         days = 360 if self.origin.calendar == "360_day" else 365
         return math.ceil((days * _DAY - self._offset) / self.length)

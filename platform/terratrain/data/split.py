@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 from h3.api import basic_int as h3
-from scipy.spatial import KDTree
 
 from terratrain.data.random import hashed
 from terratrain.data.records import Splits
@@ -60,6 +59,8 @@ def near_edge(lat: np.ndarray, lon: np.ndarray, hexagon: np.ndarray, km: float) 
 
 def near_others(lat: np.ndarray, lon: np.ndarray, hexagon: np.ndarray, km: float) -> np.ndarray:
     """Which points lie within `km` of a point of another hexagon."""
+    from scipy.spatial import KDTree  # slow to import, and a forecast seldom needs it
+
     points, near = unit_vectors(lat, lon), np.zeros(len(lat), bool)
     chord = 2 * np.sin(min(km / EARTH_RADIUS_KM, np.pi) / 2)
     labels = np.unique(hexagon, return_inverse=True)[1]

@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import xarray as xr
-from scipy.spatial import KDTree
 
 from terratrain.data.axes import USUAL_NAMES, find_coordinate, static_variables, time_dimension
 from terratrain.data.cube import Cube
@@ -52,6 +51,8 @@ def _only_map(dataset: xr.Dataset, file: str, name: str | None) -> xr.DataArray:
 
 def _nearest(dataset: xr.Dataset, found: xr.DataArray, cube: Cube) -> xr.DataArray:
     """Each cell takes the value nearest its centre, and NaN outside the map."""
+    from scipy.spatial import KDTree  # slow to import, and a forecast seldom needs it
+
     lat, lon = (find_coordinate(dataset, kind, found.dims) for kind in USUAL_NAMES)
     if lat is None or lon is None or {*lat.dims, *lon.dims} != set(found.dims):
         raise UserError(f"{found.name!r} must be one map, with coordinates or a projection.")

@@ -121,6 +121,7 @@ class Timeline:
         same_at: Callable[[int, int], bool] = lambda *positions: False,
     ) -> None:
         self._time = time
+        self._dates: list[Date] = []
         given = to_dates(time)
         self.selected = np.flatnonzero(within(given, period)) if period else np.arange(len(given))
         first_at = {given[position]: position for position in self.selected[::-1]}
@@ -143,7 +144,9 @@ class Timeline:
             )
 
     def dates(self, ahead: int = 0) -> list[Date]:
-        return [self.cadence.date(self._first + step) for step in range(self.length + ahead)]
+        unmade = range(len(self._dates), self.length + ahead)
+        self._dates += [self.cadence.date(self._first + step) for step in unmade]
+        return self._dates[: self.length + ahead]
 
     def seasons(self, ahead: int = 0) -> np.ndarray:
         """For each step, its year counted from the first, and its slot in that year."""
