@@ -461,6 +461,7 @@ def test_dates_in_names(text, date):
         (1, "m s**-1", "km/h", 3.6),
         (1, "MJ m-2 day-1", "W m-2", 1e6 / 86400),
         (1013, "millibars", "Pa", 101300),
+        (25, "0.1 degC", "K", 275.65),
         (55, "%", "1", 0.55),
         (1, "US survey foot", "m", 1200 / 3937),
         (1, "Meters", "cm", 100),

@@ -2,8 +2,10 @@
 
 import re
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 from typing import Any
 
 from terratrain.errors import UserError
@@ -49,23 +51,29 @@ def conversion(given: object, wanted: object, of: object) -> Conversion:
 @cache
 def find_conversion(given: str, wanted: str) -> Conversion | None:
     """A kilogram a square metre counts as a millimetre, as of water, and a month as 30.44 days."""
-    given, wanted = _respelled(given), _respelled(wanted)
+    (factor, given), (divisor, wanted) = _factored(given), _factored(wanted)
     if given == wanted:
-        return Conversion()
+        return Conversion(factor / divisor)
     with warnings.catch_warnings(action="ignore"):
         from cf_xarray.units import units  # takes a second
 
-    for density in ("", " / water", " * water") if "g" in given + wanted else ("",):
-        for spell in (str, str.lower):
-            try:
-                unit = spell(given) + density.replace("water", "(kg / liter)")
-                zero, one = (
-                    units.Quantity(n, units.Unit(unit)).m_as(spell(wanted)) for n in (0.0, 1.0)
-                )
-            except Exception:  # pint's parser raises many kinds
-                continue
+    densities = ("", " / (kg / liter)", " * (kg / liter)") if "g" in given + wanted else ("",)
+    for spell, density in product((str, str.lower), densities):
+        with suppress(Exception):  # pint's parser raises many kinds
+            unit = units.Unit(spell(given) + density)
+            zero, one = (
+                units.Quantity(n, unit).m_as(spell(wanted)) / divisor for n in (0.0, factor)
+            )
             return Conversion(float(f"{one - zero:.12g}"), float(zero))
     return None
+
+
+def _factored(units: str) -> tuple[float, str]:
+    """Such as 0.1 mm, which UDUNITS allows and pint does not."""
+    parts = re.fullmatch(
+        r"((?:0?\.0*[1-9]\d*|[1-9]\d*\.?\d*)(?:e[-+]?\d+)?)(?: +([a-z].*))?", units.strip(), re.I
+    )
+    return (float(parts[1]), _respelled(parts[2] or "1")) if parts else (1, _respelled(units))
 
 
 def _respelled(units: str) -> str:

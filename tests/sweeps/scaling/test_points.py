@@ -61,7 +61,7 @@ def test_a_wrong_table_names_the_cause(tmp_path, content):
 
 
 def test_a_missing_file_is_a_users_mistake(tmp_path):
-    with pytest.raises(UserError, match="No such file"):
+    with pytest.raises(UserError, match="does not exist"):
         read_points(tmp_path / "absent.csv")
 
 
