@@ -267,6 +267,13 @@ def european_table_by_year_and_month():
 
 
 @layout
+def logger_table_with_dates_and_clock_times():
+    rows = plain().to_dataframe().reset_index().rename(columns={"lat": "Latitude (deg)"})
+    rows = rows.assign(Date=rows.time.dt.strftime("%d.%m.%Y"), time="00:00")
+    return table(rows.to_csv(sep="\t"))
+
+
+@layout
 def erddap_table_with_a_row_of_units():
     header, rows = plain().to_dataframe().to_csv(date_format="%FT%TZ").split("\n", 1)
     return table(f"{header}\nUTC,degrees_north,degrees_east,mm\n{rows}")

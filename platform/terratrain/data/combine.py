@@ -89,9 +89,13 @@ def _of_one_place(parts: Parts) -> xr.Dataset:
     _check_same_places(parts)
     time = next(filter(None, map(time_dimension, parts.values())), None)
     runs: dict[Any, list[xr.Dataset]] = defaultdict(list)
+    first_over: dict[tuple, xr.Dataset] = {}
     for part in parts.values():
+        span = tuple(part.variables[time].values[[0, -1]]) if part.sizes.get(time) else ()
         for name in (name for name in part if time in part.variables[name].dims):
-            if not any(_is_companion(part, other, time) for other in runs[name]):
+            # Files of different variables over one span may each carry the same bookkeeping.
+            first = set(first_over.setdefault((name, *span), part))
+            if first <= set(part) or first >= set(part):
                 runs[name].append(part)
     series = [_joined(name, run, str(time)) for name, run in runs.items()]
     # Such as ERA5's file of orography, which has one date.
@@ -104,11 +108,6 @@ def _of_one_place(parts: Parts) -> xr.Dataset:
     aligned = xr.align(*series, join="outer")
     merged = xr.Dataset({one.name: one for one in (*aligned, *fixed)}, attrs=static.attrs)
     return merged.merge(static, join="exact", **_AS_THE_FIRST)
-
-
-def _is_companion(part: xr.Dataset, other: xr.Dataset, time: Any) -> bool:
-    """Files of different variables at the same times may each carry the same bookkeeping."""
-    return part.indexes[time].equals(other.indexes[time]) and set(part) != set(other)
 
 
 def _joined(name: Any, run: Sequence[xr.Dataset], time: str) -> xr.DataArray:

@@ -77,7 +77,7 @@ def decode_dates(dataset: xr.Dataset) -> xr.Dataset:
 
 
 def _decoded(variable: xr.Variable, unit: str, origin: str) -> xr.Variable:
-    calendar, unit = calendar_of(variable), unit.lower().removesuffix("s")
+    calendar, unit = calendar_of(variable), unit.lower()
     if re.fullmatch(r"\d{1,4}(-\d\d?)?", origin):
         origin += "-01" * (2 - origin.count("-"))
     # The standard calendar has no year 0.
@@ -85,12 +85,12 @@ def _decoded(variable: xr.Variable, unit: str, origin: str) -> xr.Variable:
         "proleptic_gregorian" if (calendar, origin[:4]) == ("standard", "0000") else calendar
     )
     counts = variable.values
-    if unit in _MONTHS_IN:  # calendar months, as their writers mean, and not UDUNITS' twelfths
+    # Calendar months, as their writers mean, and not UDUNITS' twelfths of a year.
+    if months := _MONTHS_IN.get(unit.removesuffix("s")):
         start = cftime.num2date(0, f"days since {origin}", counted_in)
-        counts = np.vectorize(_days_in_months)(start, counts.astype(float) * _MONTHS_IN[unit])
-        unit = "day"
-    plural = unit if unit in ("", "m", "d", "h") else f"{unit}s"
-    about = {"units": f"{plural or 's'} since {origin}", "calendar": counted_in}
+        counts = np.vectorize(_days_in_months)(start, counts.astype(float) * months)
+        unit = "days"
+    about = {"units": f"{unit} since {origin}", "calendar": counted_in}
     stored = xr.Variable(variable.dims, counts, variable.attrs | about)
     dates = xr.coders.CFDatetimeCoder().decode(stored).compute()
     dates.encoding = about | {"calendar": calendar if dates.dtype.kind == "M" else counted_in}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -17,16 +18,18 @@ MOST_ROWS = 2_000_000
 _MOST_VALUES = 500_000_000  # of all variables at all sites and times
 _FILL = -9999  # of FLUXNET, GHCN and most loggers
 _POSITION = dict(zip(("lat", "lon"), POSITION_UNITS, strict=True))
+_IN_DEGREES = ("", "deg", "degrees", *POSITION_UNITS)
 _SPELLINGS = {
-    "time": ["time", "date", "datetime", "timestamp", "timestamp_start", "time_utc", "valid_time"],
+    "time": ["date", "time", "datetime", "timestamp", "timestamp_start", "time_utc", "valid_time"],
+    "clock": ["time"],  # beside a date
     "site": [
         f"{word}{ending}"
         for ending in ("_id", "", "_code", "_name")
         for word in ("site", "station", "location", "region", "plot")
     ]
     + ["id", "name"],
-    "lat": [*USUAL_NAMES["latitude"], "y_coord"],
-    "lon": [*USUAL_NAMES["longitude"], "x_coord"],
+    "lat": [*map("".join, product(USUAL_NAMES["latitude"], _IN_DEGREES)), "y_coord"],
+    "lon": [*map("".join, product(USUAL_NAMES["longitude"], _IN_DEGREES)), "x_coord"],
     **{part: [part] for part in ("year", "month", "day", "hour")},
     "doy": ["doy", "day_of_year"],
 }
@@ -45,8 +48,15 @@ def open_sites(sources: Sequence[str | pd.DataFrame]) -> xr.Dataset:
     if "site" not in rows:  # files of the same dates are sites, and others are parts of one
         is_one = len(frames) == 1 or not rows["time"].duplicated().any()
         rows["site"] = names[0] if is_one else rows.index.get_level_values("file")
-    dataset = _by_site(_once_each(rows))
-    units = {name: unit for table in tables for name, unit in table.units.items()} | _POSITION
+    for file, _ in rows.index[rows["site"].isna()][:1]:
+        raise UserError(f"{file} names no site, and other tables do. Give all the same columns.")
+    dataset, units = _by_site(_once_each(rows)), dict(_POSITION)
+    for table in tables:
+        for name, unit in table.units.items():
+            if units.setdefault(name, unit) != unit:
+                raise UserError(
+                    f"{table.name} has {name!r} in {unit}, not {units[name]}. Convert it."
+                )
     for name in units.keys() & dataset.variables.keys():
         dataset[name].attrs["units"] = units[name]
     return dataset.set_coords(_POSITION.keys() & dataset.keys())
@@ -62,9 +72,8 @@ def _rows(table: Table) -> pd.DataFrame:
     for name in (name for name in others if name not in numeric):
         rows[name] = table.text(name).replace("", None)
     # A column `id` may only number the rows.
-    if "site" in table and not (
-        len(rows) > 1 and table.cells["site"].is_unique and rows["time"].is_unique
-    ):
+    are_unique = len(rows) > 1 and table.text("site").is_unique and rows["time"].is_unique
+    if "site" in table and not are_unique:
         table.refuse((table.cells[["site"]] == ""), "is empty. Fill it in or delete the row")
         rows["site"] = table.cells["site"].str.normalize("NFC")
     elif "site" not in table:
@@ -75,6 +84,9 @@ def _rows(table: Table) -> pd.DataFrame:
 
 
 def _times(table: Table) -> pd.Series:
+    if "clock" in table:
+        day, clock = table.cells["time"], table.cells["clock"]
+        table.cells["time"] = clock.mask(clock.str.match(r"\d\d?:"), day + " " + clock)
     if "time" in table:
         return table.times("time")
     if "year" not in table:
@@ -86,10 +98,8 @@ def _times(table: Table) -> pd.Series:
     days = {"month": 1, "day": parts.get("day", 1) if "month" in parts else 1}
     fields = parts.filter(["year", "month", "hour"])
     times = pd.to_datetime(pd.DataFrame(days | dict(fields.items())), errors="coerce")
-    if (
-        not {"month", "day"} <= set(parts)
-        and (doy := parts.get("doy", parts.get("day"))) is not None
-    ):
+    doy = parts.get("doy", parts.get("day"))
+    if doy is not None and not {"month", "day"} <= set(parts):
         times += pd.to_timedelta(doy - 1, "D") - pd.to_timedelta(times.dt.dayofyear - 1, "D")
     table.refuse(times.isna().to_frame("year"), "starts no date. Correct the row")
     return times.astype("datetime64[s]")

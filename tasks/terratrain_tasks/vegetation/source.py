@@ -14,17 +14,17 @@ from terratrain.console import warn
 from terratrain.data.axes import series_variables, time_dimension, under_names, variable_along_time
 from terratrain.data.cube import Cube, Tile
 from terratrain.data.gaps import drop_usual_fills
-from terratrain.data.static import meanings, static_map
+from terratrain.data.static import static_map
 from terratrain.data.timeline import Period
 from terratrain.data.units import Conversion, conversion, find_conversion
 from terratrain.errors import UserError, unknown
 from terratrain_tasks.vegetation import covariates, greenness
 from terratrain_tasks.vegetation.familiar import Familiarity
+from terratrain_tasks.vegetation.quality import good_values, interpolated
 from terratrain_tasks.vegetation.settings import VegetationData
 from terratrain_tasks.vegetation.split import sides
 
 _PRECIPITATION = re.compile(r"precip|rainfall|^(pr|prcp|ppt|tp|rain)\b", re.IGNORECASE)
-_GOOD = re.compile(r"(good|best|clear|valid|ok)(_|$)", re.IGNORECASE)
 
 
 def choose_variables(dataset: xr.Dataset, data: VegetationData) -> list[str]:
@@ -46,18 +46,6 @@ def choose_variables(dataset: xr.Dataset, data: VegetationData) -> list[str]:
 
 def _is_static(dataset: xr.Dataset, name: str) -> bool:
     return name in dataset.variables and not time_dimension(dataset[name])
-
-
-def interpolated(series: np.ndarray, following: np.ndarray | None) -> np.ndarray:
-    """Which of series[cell, step] lie on the line through their neighbours, to rounding.
-
-    Without the values `following` them, the last ones count if they carry on a line.
-    """
-    whole = series if following is None else np.column_stack([series, following])
-    before, value, after = whole[:, :-2], whole[:, 1:-1], whole[:, 2:]
-    rounding = np.finfo(np.float32).eps * (np.abs(before) + 2 * np.abs(value) + np.abs(after))
-    straight = np.pad(np.abs(before - 2 * value + after) <= rounding, [(0, 0), (1, 0)])
-    return np.hstack([straight, straight[:, -1:]]) if following is None else straight
 
 
 class Source:
@@ -83,7 +71,7 @@ class Source:
         self._quality = data.quality if data.quality in dataset.variables else None
         if self._quality:
             flags = dataset[self._quality]
-            self._good = _good_values(flags, data)
+            self._good = good_values(flags, data)
             if time_dimension(flags):
                 numbers = flags.variable.astype("u1") if flags.dtype == bool else flags.variable
                 dataset = dataset.drop_vars(self._quality).assign({self._quality: numbers})
@@ -246,16 +234,3 @@ class Source:
         if is_derived:
             variable.attrs = {"long_name": greenness.LONG_NAMES[name.lower()], "units": "1"}
         return variable
-
-
-def _good_values(quality: xr.DataArray, data: VegetationData) -> list[float]:
-    """Products disagree on whether 0 or 1 is good, so it is never guessed from the values."""
-    flags = meanings(quality)
-    named_good = [value for word, value in flags.items() if _GOOD.match(word)]
-    if good := data.quality_keep or named_good or [1.0] * (quality.dtype == bool):
-        return list(good)
-    legend = ", ".join(f"{value:g} {word}" for word, value in flags.items())
-    raise UserError(
-        f"Which values of {quality.name!r} are good? List them, as in data.quality_keep=[0,1]. "
-        + f"It has: {legend}." * bool(legend)
-    )
