@@ -1,5 +1,5 @@
-"""`make gpu-check`: the GPU tests, then throughput. It runs from the checkout, uninstalled,
-so a node with no network needs only the training libraries: no Ray and no MLflow."""
+"""`make gpu-check`: the GPU tests, throughput and profiles. It runs from the checkout,
+uninstalled, so a node with no network needs only the training libraries: no Ray and no MLflow."""
 
 import os
 import subprocess
@@ -44,7 +44,8 @@ if __name__ == "__main__":
         environment = os.environ | {"PYTHONPATH": checkout_as_path(Path(folder))}
         for step in (
             ["-m", "pytest", "-q", "tests/gpu"],
-            ["benchmarks/gpu_throughput.py", *sys.argv[1:]],
+            ["benchmarks/bench.py", "gpu", *sys.argv[1:]],
+            ["benchmarks/gpu_profile.py"],
         ):
             if code := subprocess.call([sys.executable, *step], cwd=ROOT, env=environment):
                 sys.exit(code)

@@ -83,6 +83,7 @@ def _wait_for_device():
 
 def plain(job, lr, compiled=False, bf16=False, validate=True):
     """Compiling is start-up, and so is the validation at the end."""
+    torch.compiler.reset()  # after eight models, it would stop compiling
     with timed() as whole:
         task, batches, validation = job.load()
         optimizer, schedule = adamw_and_cosine(task, lr, len(batches))

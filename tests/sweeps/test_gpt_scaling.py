@@ -53,7 +53,8 @@ def test_a_branch_equals_a_run_of_its_own_under_either_split(cube):
     assert [t.metrics["flops"] for t in result.trials] == [t["flops"] for t in listed["trials"]]
     assert result.best.config["data"]["split"] == "hexagon" and result.analysis["points"] == 2
     assert not result.analysis["supported"] and result.analysis["next_run"] is None
-    assert Path(result.folder, "plots/splits.png").exists()
+    drawn = {path.stem for path in Path(result.folder).glob("plots/*.png")}
+    assert {"splits", "best_scores", "best_maps"} <= drawn
     branch = Run.find(result.trials[1].run_id)
     own = [f"{key}={text_of(value)}" for key, value in branch.spec["overrides"].items()]
     assert same_weights(branch, trained("vegetation", settings[0], *own, "cluster.cpus=1"))

@@ -30,6 +30,12 @@ def test_a_rollout_with_memory_equals_one_without(gpt):
     torch.testing.assert_close(torch.cat(parts, dim=1), gpt(x))
 
 
+def test_positions_start_alike_at_equal_lags(gpt):
+    likeness = (gpt.positions @ gpt.positions.T).detach()
+    torch.testing.assert_close(likeness[1:, 1:], likeness[:-1, :-1], atol=1e-5, rtol=0)
+    assert likeness[0, 0] > likeness[0, 1] > likeness[0, 4]
+
+
 def test_a_block_equals_torchs_own(gpt):
     block = gpt.blocks[0]
     theirs = torch.nn.TransformerEncoderLayer(
