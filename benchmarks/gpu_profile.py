@@ -22,7 +22,7 @@ CASES = {
         ["model=gan_paper" if ON_GPU else "model=gan", f"trainer.steps={STEPS}", "data.origins=1"],
     ),
     "storms": (
-        ["events=200"],
+        ["events=200", "size=192", "frames=9"] if ON_GPU else ["events=200"],
         [
             "model=paper" if ON_GPU else "model=tiny",
             *(f"model.{stage}_steps={STEPS}" for stage in ("autoencoder", "date", "classifier")),
@@ -59,9 +59,7 @@ if __name__ == "__main__":
             task_class(name).synthesize(source, data)
             overrides = [f"data.source={source}", *overrides]
             for stage, times in profiled(name, overrides).items():
-                print(
-                    f"{name}, {stage}: {times.total() / PROFILED / 1000:.1f} ms of operations a step"
-                )
+                print(f"{name}, {stage}: {times.total() / PROFILED / 1000:.1f} ms a step")
                 for operation, time in times.most_common(8):
                     print(f"  {time / times.total():4.0%} {operation}")
             # Again, since the profiler slows the steps.

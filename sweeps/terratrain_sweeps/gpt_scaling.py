@@ -31,6 +31,7 @@ class ScalingSettings(SweepSettings):
     )
     budgets: Annotated[int, Field(ge=1, le=20)] = 4  # trainer.steps, half of that, and so on
     max_flops: PositiveFloat | None = None  # leave out the runs that cost more
+    # Run every size under each of these. By default, under data.split alone.
     splits: Annotated[list[Literal["hexagon", "random"]], Field(min_length=1)] | None = None
     branch: bool = True  # false trains each run from the start
 

@@ -8,13 +8,11 @@ from torch import Tensor
 
 from terratrain.data.shards import Shards
 from terratrain.data.stream import Stream
+from terratrain.launch.sizing import state_gb
 from terratrain.task import Descend, Task
 from terratrain.training.feed import to_device
 from terratrain.training.meter import flops_per_sample
 from terratrain.training.setup import stages_of, zero_stage
-
-# A weight, its gradient and the optimizer's two moments, and the ZeRO stage that divides each.
-_BYTES_AND_STAGE = ((4, 3), (4, 2), (8, 1))
 
 
 @dataclass
@@ -38,9 +36,6 @@ def step_cost(task: Task, shards: Shards) -> Cost:
         flops = sum(flops_per_sample(u, sample) for u in stage.updates if isinstance(u, Descend))
     micro_batch = -(-stage.batch_size // (trainer.workers * trainer.accumulation))
     activations = micro_batch * sum(storage.nbytes() for storage in saved - weights)
-    shares = (
-        size / (trainer.workers if zero_stage(trainer) >= at else 1)
-        for size, at in _BYTES_AND_STAGE
-    )
-    state = sum(shares) * sum(parameter.numel() for parameter in task.parameters())
+    parameters = sum(parameter.numel() for parameter in task.parameters())
+    state = state_gb(parameters, trainer.workers, zero_stage(trainer)) * 2**30
     return Cost(flops * stage.batch_size, round(state + activations))

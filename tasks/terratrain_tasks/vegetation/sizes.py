@@ -14,7 +14,7 @@ _MAX_SIZE = 20 * 10**9
 # Chosen on the validation years of four real cubes, of 2,000 to 3 million values.
 _SMALLEST_SIZE, _SIZE_A_ROOT_VALUE = 8_000, 25
 _EPOCHS, _STEP_LIMITS, _TOKENS_A_PARAMETER = 32, (200, 1500), 100
-_DECAY_LIMITS, _DECAY_EPOCH_STEPS = (0.05, 0.5), 10
+_DECAY_LIMITS, _DECAY_EPOCH_STEPS = (0.05, 0.7), 14
 TOKENS_A_STEP = 3072
 
 

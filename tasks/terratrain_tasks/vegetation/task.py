@@ -32,7 +32,7 @@ from terratrain_tasks.vegetation.windows import Windows
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_BASE_LR, _MOMENTUM = 0.04, 0.85
+_BASE_LR, _MOMENTUM = 0.03, 0.85
 _DRIVERS_SHARE = 0.2  # of the next step's loss
 _SCORED_CELLS = 300
 
