@@ -1,6 +1,7 @@
 """A shared home, in which jobs write journals and one `terratrain ui` writes the store."""
 
 import json
+import os
 import socket
 import time
 import urllib.request
@@ -51,9 +52,14 @@ def test_a_round_reads_only_the_journals_that_grew(home, monkeypatch):
     assert tracked(live).info.status == tracked(ended[0]).info.status == "KILLED"
 
 
-def test_a_run_has_a_name_a_description_and_system_metrics(monkeypatch):
+def test_a_run_has_a_name_a_description_and_system_metrics(tmp_path, monkeypatch):
     run = trained("line", "trainer.lr=0.01", "tags.who=me")
     monkeypatch.setattr(system, "_EVERY_SECONDS", 0.01)
+    (tmp_path / "nvidia-smi").write_text(
+        "#!/bin/sh\necho '97, 4000, 350.5'; echo '[N/A], 5, [N/A]'"
+    )
+    (tmp_path / "nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     spec = run.spec | {"given": ["trainer.lr", "tags.who", "data.pieces"]}
     with (other := Run.create(spec)).active(), system.recording_system(other):
         wait_until(lambda: journal.last(other.journal)["event"] == "system")
@@ -62,7 +68,8 @@ def test_a_run_has_a_name_a_description_and_system_metrics(monkeypatch):
     assert about.startswith(f"val_loss **{run.metrics['val_loss']:.4g}**") and run.run_id in about
     assert tracked(other).info.run_name == "line lr=0.01 pieces=3"
     assert 0 < tracked(other).data.metrics["system/system_memory_usage_percentage"] < 100
-    assert other.metrics == {}
+    of_gpus = [value for name, value in tracked(other).data.metrics.items() if "gpu_" in name]
+    assert sorted(of_gpus) == [5, 97, 350.5, 4000] and other.metrics == {}
 
 
 def test_jobs_and_other_hosts_leave_the_embedded_store_alone(home, monkeypatch):

@@ -47,7 +47,9 @@ def test_a_run_is_in_mlflow_whole(small, tmp_path):
     assert found.data.tags["mlflow.source.git.commit"] == commit
     assert found.data.tags["version.deepspeed"] == "0.20.4"
     assert found.inputs.dataset_inputs[0].dataset.digest == run.spec["fingerprint"]
-    assert found.data.metrics == pytest.approx(result["metrics"])
+    of_training = {k: v for k, v in found.data.metrics.items() if not k.startswith("system/")}
+    assert "system/cpu_utilization_percentage" in found.data.metrics
+    assert of_training == pytest.approx(result["metrics"])
     assert {"samples_per_second", "data_wait", "memory_gb", "mfu"} < set(found.data.metrics)
     assert history(run.run_id) == series(run) and len(series(run)) == 12
     artifacts = Path(connect().download_artifacts(found.info.run_id, "", str(tmp_path)))

@@ -19,24 +19,25 @@ def mark_dead_runs() -> list[Run]:
 def runs() -> list[dict[str, Any]]:
     """Every run and sweep in TERRATRAIN_HOME, newest first."""
     with forwarding(*mark_dead_runs()):
-        newest_first = sorted(Run.all(), key=lambda run: -run.spec["created"])
-    return [
-        {
-            "run_id": run.run_id,
-            "name": run.name,
-            "kind": "sweep" if run.is_sweep else "run",
-            "parent": run.spec.get("parent"),
-            "status": run.status,
-            "message": run.message,
-            "created": datetime.fromtimestamp(run.spec["created"], UTC).isoformat(
-                timespec="seconds"
-            ),
-            "steps": run.step,
-            "metrics": run.metrics,
-            "model_uri": run.model_uri,
-        }
-        for run in map(Run.refresh, newest_first)
-    ]
+        # One run at a time is in memory, since a home may hold thousands.
+        rows = [_dated_row(Run(run.folder).refresh()) for run in Run.all()]
+    return [row for _, row in sorted(rows, key=lambda dated: -dated[0])]
+
+
+def _dated_row(run: Run) -> tuple[float, dict[str, Any]]:
+    created = run.spec["created"]
+    return created, {
+        "run_id": run.run_id,
+        "name": run.name,
+        "kind": "sweep" if run.is_sweep else "run",
+        "parent": run.spec.get("parent"),
+        "status": run.status,
+        "message": run.message,
+        "created": datetime.fromtimestamp(created, UTC).isoformat(timespec="seconds"),
+        "steps": run.step,
+        "metrics": run.metrics,
+        "model_uri": run.model_uri,
+    }
 
 
 def sync(afresh: bool = False) -> int:

@@ -1,6 +1,6 @@
 """How busy a run's machine is, under the names that MLflow's System metrics page shows."""
 
-import sys
+import subprocess
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -9,21 +9,28 @@ import psutil
 
 from terratrain.tracking.run import Run
 
-_EVERY_SECONDS = 15
+_EVERY_SECONDS = 30
+_GPU_FIELDS = {
+    "utilization.gpu": "utilization_percentage",
+    "memory.used": "memory_usage_megabytes",
+    "power.draw": "power_usage_watts",
+}
 
 
 @contextmanager
 def recording_system(run: Run) -> Iterator[None]:
-    """Now and then, and at the block's end. Use it in the process that writes the journal."""
-    ended, device = threading.Event(), _own_gpu()
+    """Now and then, and at the block's end. Use it on the host that writes the journal."""
+    ended = threading.Event()
+
+    def log(values: dict[str, float]) -> None:
+        with suppress(OSError):  # a full disk is the training's to report
+            run.log("system", values=values)
 
     def record() -> None:
         psutil.cpu_percent()  # each call measures from this thread's last
-        is_last = False
-        while not is_last:
-            is_last = ended.wait(_EVERY_SECONDS)
-            with suppress(OSError):  # a full disk is the training's to report
-                run.log("system", values=_of_host() | ({} if device is None else _of_gpu(device)))
+        while not ended.wait(_EVERY_SECONDS):
+            log(_of_host() | _of_gpus())
+        log(_of_host())  # the GPUs are idle by now
 
     recorder = threading.Thread(target=record, daemon=True)
     recorder.start()
@@ -32,11 +39,6 @@ def recording_system(run: Run) -> Iterator[None]:
     finally:
         ended.set()
         recorder.join()
-
-
-def _own_gpu() -> int | None:
-    torch = sys.modules.get("torch")
-    return torch.cuda.current_device() if torch and torch.cuda.is_initialized() else None
 
 
 def _of_host() -> dict[str, float]:
@@ -48,13 +50,16 @@ def _of_host() -> dict[str, float]:
     }
 
 
-def _of_gpu(device: int) -> dict[str, float]:
-    import torch
-
-    values: dict[str, float] = {
-        "memory_usage_megabytes": torch.cuda.memory_reserved(device) // 10**6
-    }
-    with suppress(Exception):  # these need nvidia-ml-py, and a MIG slice has neither
-        values["utilization_percentage"] = torch.cuda.utilization(device)
-        values["power_usage_watts"] = torch.cuda.power_draw(device) / 1000
-    return {f"gpu_{device}_{name}": value for name, value in values.items()}
+def _of_gpus() -> dict[str, float]:
+    """From the driver, since the workers may be other processes."""
+    query = ["nvidia-smi", f"--query-gpu={','.join(_GPU_FIELDS)}", "--format=csv,noheader,nounits"]
+    try:
+        rows = subprocess.run(query, capture_output=True, text=True, timeout=10).stdout
+    except (OSError, subprocess.TimeoutExpired):
+        return {}
+    values = {}
+    for index, row in enumerate(rows.splitlines()):
+        for name, field in zip(_GPU_FIELDS.values(), row.split(","), strict=False):
+            with suppress(ValueError):  # [N/A]
+                values[f"gpu_{index}_{name}"] = float(field)
+    return values
