@@ -43,7 +43,7 @@ def test_the_model_folder_is_an_mlflow_model_that_takes_tables(small, cube):
 
     sites = data.isel(lat=0, drop=True).rename(lon="site").to_dataframe().reset_index()
     table = model.predict(sites.astype({"time": str}), params={"horizon": 12})
-    np.testing.assert_allclose(table.ndvi, expected.isel(lat=0).values.ravel(), atol=1e-6)
+    np.testing.assert_allclose(table.ndvi, expected.isel(lat=0).values.T.ravel(), atol=1e-6)
     assert (table["ndvi_quantile_0.1"] < table["ndvi_quantile_0.9"]).all()
 
     encoded = base64.b64encode(data.to_netcdf(engine="netcdf4")).decode()

@@ -34,7 +34,7 @@ def tracking_uri() -> str:
         return f"sqlite:///{home() / 'mlflow.db'}"
     # Left as typed, a password with / or # is taken for a host, and shows in errors.
     return re.sub(
-        r"^([\w+]+://[^/:]*:)(?!\d+/)(.*)(?=@)",
+        r"^([\w+]+://[^/:]*:)(.*)(?=@)",
         lambda found: found[1] + quote(unquote(found[2]), safe=""),
         os.environ["MLFLOW_TRACKING_URI"],
     )
