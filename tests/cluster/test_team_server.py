@@ -130,8 +130,10 @@ def test_a_browser_opens_the_sweep_compares_trials_sees_the_law_and_finds_the_ch
         return page.get_by_role("link", name=name, exact=True).first
 
     page.goto("/#/experiments?workflowType=machine_learning")
+    page.get_by_role("button", name="Close", exact=True).click()  # the assistant's panel
     link("vegetation").click()
-    page.goto(re.sub(r"(experiments/\d+).*", r"\1/runs?workflowType=machine_learning", page.url))
+    runs = re.sub(r"(experiments/\d+).*", r"\1/runs?workflowType=machine_learning", page.url)
+    page.goto(runs)
     name = " ".join(HOSTILE.split())
     page.get_by_role("gridcell").filter(has=link(name)).get_by_role("button").click()
     first, second = (trial.name for trial in sweep.trials[:2])
@@ -140,11 +142,11 @@ def test_a_browser_opens_the_sweep_compares_trials_sees_the_law_and_finds_the_ch
     page.screenshot(path="runs.png")
     page.get_by_role("button", name="Compare", exact=True).click()
     expect(page.get_by_text("Comparing 2 Runs").first).to_be_visible()
-    for text in (first, second, "trainer.steps", "val_loss"):
+    for text in (first, second, "trainer.steps", "loss"):
         expect(page.get_by_text(text, exact=True).first).to_be_attached()
     page.screenshot(path="compare.png")
 
-    page.go_back()
+    page.goto(runs)
     link(name).click()
     expect(page.get_by_text(f"Best: {sweep.best.name}")).to_be_visible()
     page.screenshot(path="sweep.png")

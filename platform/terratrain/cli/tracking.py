@@ -13,7 +13,10 @@ commands = click.Group()
 @commands.command()
 @command_output
 def runs() -> Any:
-    """List runs and sweeps, newest first."""
+    """List runs and sweeps, newest first.
+
+    Example: terratrain runs
+    """
     return {"runs": terratrain.runs()}
 
 
@@ -23,6 +26,8 @@ def ui(port: int | None) -> None:
     """Browse runs and models in MLflow.
 
     While it is up, it also shows the runs of cluster jobs as they train.
+
+    Example: terratrain ui --port 8080
     """
     from terratrain.cli.ui import serve
 
@@ -35,7 +40,10 @@ def ui(port: int | None) -> None:
 )
 @command_output
 def sync(afresh: bool) -> Any:
-    """Send MLflow whatever it missed."""
+    """Send MLflow whatever it missed.
+
+    Example: terratrain sync --all
+    """
     return {"synced": terratrain.sync(afresh)}
 
 
