@@ -129,10 +129,11 @@ def test_a_browser_opens_the_sweep_compares_trials_sees_the_law_and_finds_the_ch
     def link(name):
         return page.get_by_role("link", name=name, exact=True).first
 
-    page.goto("/#/experiments?workflowType=machine_learning")
+    page.goto("/#/experiments")
+    page.get_by_role("button", name="Model training", exact=True).click()
     page.get_by_role("button", name="Close", exact=True).click()  # the assistant's panel
     link("vegetation").click()
-    runs = re.sub(r"(experiments/\d+).*", r"\1/runs?workflowType=machine_learning", page.url)
+    runs = re.sub(r"(experiments/\d+).*", r"\1/runs", page.url)
     page.goto(runs)
     name = " ".join(HOSTILE.split())
     page.get_by_role("gridcell").filter(has=link(name)).get_by_role("button").click()
@@ -150,11 +151,11 @@ def test_a_browser_opens_the_sweep_compares_trials_sees_the_law_and_finds_the_ch
     link(name).click()
     expect(page.get_by_text(f"Best: {sweep.best.name}")).to_be_visible()
     page.screenshot(path="sweep.png")
-    law, report = (link(file).get_attribute("href") for file in ("law.png", "law.html"))
-    page.goto(f"/{law}")
+    page.goto(f"/{link('law.png').get_attribute('href')}")
     page.wait_for_function("[...document.images].some(image => image.naturalWidth > 600)")
     page.screenshot(path="law.png")
-    page.goto(f"/{report}")
+    for entry in ("reports", "law.html"):
+        page.get_by_text(entry, exact=True).click()
     expect(page.frame_locator("iframe").get_by_role("heading", level=1)).to_contain_text(name)
 
     page.goto("/#/models")

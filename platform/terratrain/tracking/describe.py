@@ -37,8 +37,8 @@ def description(run: Run, experiment_id: str, mlflow_id: str) -> str:
     return paragraphs(
         _result_of_sweep(run) if run.is_sweep else _result_of_run(run),
         run.failure and f"**It failed its check.** {text(run.failure)}",
-        f"{text(run.spec['about'])} Its id in terratrain is `{run.run_id}`.".strip(),
         " · ".join(links),
+        f"{text(run.spec['about'])} Its id in terratrain is `{run.run_id}`.".strip(),
     )
 
 
