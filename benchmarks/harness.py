@@ -45,7 +45,7 @@ class Contest:
     unit: str = "jobs"
     goal: str = ""
     repeats: int = 5
-    loss: str | None = None  # the quality, lower being better, that ours must match
+    loss: str | None = None  # ours must match every quality that starts so; lower is better
     tolerance: float = 0.0  # the share by which our loss may pass the peer's
 
 
@@ -66,33 +66,37 @@ def timed():
 class Finished:
     cost: Cost
     output: str
-    peak_gb: float  # of the largest process
+    peak_gb: float  # of all its processes together, sampled
 
     @property
     def json(self):
         return json.loads(self.output.splitlines()[-1])
 
+    def result(self, **quality):
+        return Result(self.cost, quality=quality | {"peak_gb": self.peak_gb})
+
 
 def python(*arguments, code=0, **environment):
     """Run Python to its end. Nobody waits for Ray's processes, so their CPU time is sampled."""
-    command, sampled = [sys.executable, *map(str, arguments)], {}
+    command, sampled, peak = [sys.executable, *map(str, arguments)], {}, 0
     environment = os.environ | {name: str(value) for name, value in environment.items()}
     with TemporaryFile("w+") as output, TemporaryFile("w+") as errors:
         started = looked = time.perf_counter()
         child = psutil.Popen(command, stdout=output, stderr=errors, env=environment)
         while not (ended := os.wait4(child.pid, os.WNOHANG))[0]:
             time.sleep(0.005)
-            if time.perf_counter() - looked > 0.5:
+            if time.perf_counter() - looked > 0.2:
                 looked = time.perf_counter()
                 with suppress(psutil.Error):
-                    for process in [child, *child.children(recursive=True)]:
-                        sampled[process.pid] = sum(process.cpu_times()[:2])
+                    family = [child, *child.children(recursive=True)]
+                    sampled |= {process.pid: sum(process.cpu_times()[:2]) for process in family}
+                    peak = max(peak, sum(process.memory_info().rss for process in family))
         wall, (_, status, usage) = time.perf_counter() - started, ended
         output.seek(0), errors.seek(0)
         if os.waitstatus_to_exitcode(status) != code:
             raise RuntimeError(f"{' '.join(command)} failed:\n{errors.read()[-4000:]}")
         cost = Cost(wall, max(sum(usage[:2]), sum(sampled.values())))
-        return Finished(cost, output.read(), usage.ru_maxrss / 2**20)
+        return Finished(cost, output.read(), peak / 1e9)
 
 
 def command(*arguments, **options):
@@ -133,6 +137,13 @@ def _figures(results):
     }
 
 
+def _matches(contest, own, other):
+    losses = {key: one["median"] for key, one in other.items() if key.startswith(contest.loss)}
+    return all(
+        own[k]["median"] <= loss + abs(loss) * contest.tolerance for k, loss in losses.items()
+    )
+
+
 def _ratios(contest, figures, name):
     """How many times faster than whichever peer is fastest by the same measure."""
     ratios = {}
@@ -142,7 +153,6 @@ def _ratios(contest, figures, name):
             peer = min(contest.peers, key=seconds.get)
             ratio = {"peer": peer, "times_faster": seconds[peer] / seconds[name], "counts": True}
             if contest.loss:
-                own, other = (figures[n]["quality"][contest.loss]["median"] for n in (name, peer))
-                ratio["counts"] = own <= other + abs(other) * contest.tolerance
+                ratio["counts"] = _matches(contest, *(figures[n]["quality"] for n in (name, peer)))
             ratios[f"{phase}_{clock}"] = ratio
     return ratios

@@ -62,6 +62,7 @@ class Descend:
     optimizer: str = "adamw"
     name: str = "loss"
     weight_decay: float = 0.1  # of matrices
+    momentum: float = 0.95  # Muon's
 
 
 @dataclass
@@ -150,6 +151,7 @@ class Task(nn.Module):
     demo_overrides: ClassVar[Sequence[str]] = ()
     synthetic_name: ClassVar[str] = "synthetic.nc"  # of the file or folder for `synthesize`
     scoring_keys: ClassVar[Sequence[str]] = ()  # of `data`, which `terratrain evaluate` may set
+    wants_figures = True  # False where those of `evaluate` would go unsaved, so it may skip them
 
     def __init__(self, settings: Any, facts: dict[str, Any]) -> None:
         """`facts` are the plan's, plus the records' `rows` and `sums`, each by split.
@@ -204,6 +206,11 @@ class Task(nn.Module):
     def evaluate(self, records: Iterable[Arrays]) -> Report:
         """Scores beside the baselines', from the validation split's unpacked records."""
         return Report()
+
+    def some_rows(self, record: Arrays, rows: slice) -> Arrays:
+        """A stretch of a record that `evaluate` gets. Give it if rows are separate cases, so that
+        `terratrain compare` has intervals even where few records are held out."""
+        raise NotImplementedError
 
     def merit(self, metrics: dict[str, float]) -> Merit:
         """Among a run's metrics, the one that says which of two models is better."""
