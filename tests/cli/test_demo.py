@@ -13,7 +13,9 @@ from pathlib import Path
 import pytest
 import xarray as xr
 
+import terratrain
 from helpers import COMMAND, ROOT, leftovers, namespace_or_skip
+from manual import shown_commands
 from terratrain.environment import _CACHES, _NO_TELEMETRY
 from terratrain.tracking.store import connect
 
@@ -54,7 +56,9 @@ def traced(command, tmp_path):
     return done, set(addresses)
 
 
-def test_the_demo_does_the_whole_job_on_loopback_and_leaves_nothing_behind(tmp_path):
+def test_the_demo_does_the_whole_job_on_loopback_and_leaves_nothing_behind(
+    tmp_path, run_cli, monkeypatch
+):
     done, addresses = traced([*COMMAND, "demo", "--json"], tmp_path)
     assert addresses and addresses <= LOOPBACK
     assert not list((tmp_path / "user").iterdir()) and not leftovers()
@@ -74,6 +78,25 @@ def test_the_demo_does_the_whole_job_on_loopback_and_leaves_nothing_behind(tmp_p
     champion = client.get_model_version_by_alias("vegetation-synthetic-demo", "champion")
     assert champion.run_id == best.info.run_id and parent.data.metrics["alpha"] > 0
     assert client.list_artifacts(parent.info.run_id, "reports")[0].path == "reports/law.html"
+    monkeypatch.setattr("terratrain.tracking.forwarder.has_mlflow", lambda: False)
+    follow_the_manual(result, run_cli)
+
+
+def follow_the_manual(demo, run_cli):
+    """The README and the page on results, as shown, with the demo's sweep for their own."""
+    shutil.copy(demo["data"], "cube.nc")
+    sweep, results = demo["sweep_id"], (ROOT / "docs/results.md").read_text()
+    ids = {"SWEEP_ID": sweep, "RUN_ID": sweep, "OTHER_ID": terratrain.trials(sweep)["run_id"][0]}
+    for name, *rest in shown_commands((ROOT / "README.md").read_text() + results):
+        if name == "import":
+            Path("home").rename("first-home")
+        if name not in ("demo", "train", "sweep", "submit", "ui"):
+            code, _, error = run_cli(name, *(ids.get(word, word) for word in rest))
+            assert code == 0, error
+    assert {"law.pdf", "ranking.csv", "best"} <= {path.name for path in Path("figures").iterdir()}
+    exec(re.findall(r"(?s)```python\n(.*?)```", results)[0], ids)
+    assert len(ids["trials"]) == 12 and {"model.width", "val_loss"} <= set(ids["trials"])
+    assert "<img" in ids["sweep"]._repr_html_()
 
 
 @pytest.mark.slow

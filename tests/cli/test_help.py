@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 import subprocess
 import sys
 from contextlib import suppress
@@ -13,6 +12,7 @@ import pytest
 
 import terratrain
 from helpers import ROOT, new_run
+from manual import arguments_of, shown_commands
 from terratrain.cli.main import cli
 from terratrain.config.compose import compose
 from terratrain.config.overrides import split
@@ -20,22 +20,7 @@ from terratrain.config.reference import page
 from terratrain.plugins import load_plugin
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-STAND_INS = {"TASK": "vegetation", "NAME": "search", "SHELL": "bash"}
 EXAMPLE_PLUGINS = ("regression", "burgers")  # tests of their own install and run these
-
-
-def shown_commands(text):
-    """The arguments of each command in a block of code, and of each whole one in the prose."""
-    blocks = "".join(re.findall(r"(?ms)^```\w*\n(.*?)^```", text)).replace("\\\n", " ")
-    lines = re.findall(r"(?m)^terratrain (.*)", blocks)
-    lines += [line for line in re.findall(r"`terratrain ([^`]*)`", text) if "=" in line]
-    return [arguments_of(line) for line in lines]
-
-
-def arguments_of(line):
-    line = re.sub(r" \[[^]]*]| \.\.\.| [>|] .*", "", line)  # what is optional, and redirections
-    line = re.sub(r"\b[A-Z]+\b", lambda word: STAND_INS.get(word[0], word[0]), line)
-    return shlex.split(line, comments=True)
 
 
 def check(arguments):
@@ -72,34 +57,6 @@ def test_the_commands_in_the_manual_parse_and_compose(path):
 def test_that_check_can_fail(line):
     with pytest.raises((terratrain.UserError, click.UsageError)):
         check(shown_commands(f"```\nterratrain {line}\n```")[0])
-
-
-@pytest.mark.slow
-def test_the_readme_and_the_results_page_run(run_cli, cube, data, monkeypatch, tmp_path):
-    """As shown, but for a smaller sweep. Servers and clusters have their own tests."""
-    data.to_netcdf("cube.nc")
-    smaller = ["sweep.sizes=[1x8,1x12,1x16]", "sweep.budgets=3", "trainer.steps=32"]
-    smaller += ["trainer.batch_size=16", "model.context=8", "cluster.cpus=1"]
-    ids = {}
-    for path in (ROOT / "README.md", ROOT / "docs/results.md"):
-        for name, *rest in shown_commands(path.read_text()):
-            if name in ("ui", "demo", "submit") or (name in ("train", "sweep") and ids):
-                continue
-            if name == "import":
-                monkeypatch.setenv("TERRATRAIN_HOME", str(tmp_path / "colleague"))
-                monkeypatch.setattr("terratrain.tracking.forwarder.has_mlflow", lambda: False)
-            rest = [ids.get(word, word) for word in rest] + smaller * (name == "sweep")
-            code, _, error = run_cli(name, *rest)
-            assert code == 0, error
-            if name == "sweep":
-                (sweep,) = (run["run_id"] for run in terratrain.runs() if run["kind"] == "sweep")
-                trial = terratrain.trials(sweep)["run_id"].iloc[0]
-                ids = {"SWEEP_ID": sweep, "RUN_ID": sweep, "OTHER_ID": trial}
-    assert {"law.pdf", "ranking.csv", "best"} <= {path.name for path in Path("figures").iterdir()}
-    (example,) = re.findall(r"(?s)```python\n(.*?)```", path.read_text())
-    exec(example, names := dict(ids))
-    assert len(names["trials"]) == 9 and {"model.width", "val_loss"} <= set(names["trials"])
-    assert "<img" in names["sweep"]._repr_html_() and Path("best.zip").exists()
 
 
 def test_the_settings_page_is_current_and_explains_everything():

@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import zipfile
 from pathlib import Path
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ from helpers import ROOT, carry_on, new_run, same_weights, trained
 from terratrain.data.shards import Shards
 from terratrain.launch.spec import create_run, run_spec, settings_for
 from terratrain.redact import redacted
+from terratrain.task import Task
 from terratrain.tracking.run import Run
 
 
@@ -31,9 +33,11 @@ def test_a_colleague_sees_the_run_and_repeats_it(run_cli, small, cube, data, col
     shutil.copytree(cube, "mine.zarr")
     shutil.copy(ROOT / "examples" / "lstm.py", "mine.py")
     own = [*small, "data.source=mine.zarr", "model.network=mine.py", "trainer.steps=4"]
-    run = trained("vegetation", *own, f"init_from={trained('vegetation', *own).run_id}")
-    scores, weights = (run.folder / "tables/scores.csv").read_text(), run.model_folder.rglob("w*")
-    weights = next(weights).read_bytes()
+    with patch("terratrain_tasks.vegetation.task.Vegetation.evaluate", Task.evaluate):
+        parent = trained("vegetation", *own)
+    run = trained("vegetation", *own, f"init_from={parent.run_id}")
+    scores = (run.folder / "tables/scores.csv").read_text()
+    weights = (run.model_folder / "weights.safetensors").read_bytes()
     assert run_cli("export", run.run_id, "-o", "run.zip")[0] == 0
     split = json.loads(members("run.zip")[f"{run.run_id}/split.json"])
     assert set(split["train"]["groups"]).isdisjoint(split["validation"]["groups"])
@@ -63,8 +67,7 @@ def test_a_colleague_sees_the_run_and_repeats_it(run_cli, small, cube, data, col
         code, _, error = run_cli("rerun", run.run_id, setting)
         assert code == 2 and message in error
     assert len(Run.all()) == 1
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("terratrain.tracking.forwarder.has_mlflow", lambda: False)
+    with patch("terratrain.tracking.forwarder.has_mlflow", lambda: False):
         again = json.loads(run_cli("rerun", run.run_id, "data.source=theirs.zarr", "--json")[1])
     assert again["identical"] and again["compared"] >= 5 and not again["changes"]
     assert (home / "runs" / again["run_id"] / "model/weights.safetensors").read_bytes() == weights

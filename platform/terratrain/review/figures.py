@@ -61,8 +61,10 @@ def numbers(figure: Figure) -> pd.DataFrame:
     parts = []
     panels = [axes for axes in figure.axes if axes.get_label() != "<colorbar>"]
     for panel, axes in enumerate(panels, 1):
-        title = axes.get_title() or axes.get_title("left") or axes.get_ylabel()
-        for number, (artist, columns) in enumerate(_drawn(axes), 1):
+        title = axes.get_title() or axes.get_title("left") or axes.get_ylabel() or axes.get_xlabel()
+        numbered: dict[int, int] = {}
+        for artist, columns in _drawn(axes):
+            number = numbered.setdefault(id(artist), len(numbered) + 1)
             label = artist.get_label() or "_"
             series = str(number) if label.startswith("_") else label
             part = pd.DataFrame({"panel": panel, "title": title, "series": series} | columns)
@@ -70,7 +72,7 @@ def numbers(figure: Figure) -> pd.DataFrame:
             parts.append(part.assign(**names))
     if not parts:
         return pd.DataFrame(columns=["panel", "title", "series", "mark", "x", "y"])
-    return pd.concat(parts).dropna(axis=1, how="all")
+    return pd.concat(parts).dropna(subset=["x", "y"], how="all").dropna(axis=1, how="all")
 
 
 def _drawn(axes: Axes) -> Iterator[tuple[Any, Columns]]:
