@@ -20,7 +20,7 @@ from terratrain_tasks.vegetation.series import DOUBTS, NORMALS, Scales, known_le
 from terratrain_tasks.vegetation.source import Source
 from terratrain_tasks.vegetation.weather import CLIMATOLOGY, PREDICTED, Scenario
 
-_STATES_A_BATCH = 2**21
+_STATES_A_BATCH, _STATES_ON_A_GPU = 2**19, 2**23  # few enough for a CPU's cache
 
 
 class Forecast:
@@ -43,14 +43,15 @@ class Forecast:
         self.names = source.series if self.mode == PREDICTED else source.series[:1]
         self.seasons = source.seasons(series.steps_needed(self.year, steps))
 
-    @torch.no_grad()
+    @torch.inference_mode()
     def dataset(self) -> xr.Dataset:
         cube, target = self.source.cube, self.names[0]
         shape = (self.steps, *cube.space.values())
         means, quantiles = [Output(*shape) for _ in self.names], Output(len(LEVELS), *shape)
         states = max(self.forecaster.context, self.steps) * self.forecaster.write.in_features
         states = max(states, len(self.seasons) * len(self.source.variables))
-        size, count = max(1, _STATES_A_BATCH // states), 0
+        most = _STATES_A_BATCH if self.forecaster.device.type == "cpu" else _STATES_ON_A_GPU
+        size, count = max(1, most // states), 0
         for tile in cube.tiles():
             edges = tuple(cube.shape(tile).values())
             for cells, values in self.source.read(tile, np.arange(math.prod(edges))):
@@ -95,12 +96,10 @@ class Forecast:
     def _cells(self, past: np.ndarray, given: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """Standardised means [cell, lead, variable] and quantiles [cell, lead, level]."""
         length, leads = past.shape[1], np.arange(1, self.steps + 1)
-        unknown = [(0, 0), (0, len(self.seasons) - length), (0, 0)]
-        values = np.pad(self.scales.standardize(past), unknown, constant_values=np.nan)
-        outlook = series.outlook(values, self.seasons, self.year)
-        recent = slice(length - self.forecaster.context, length)
-        ahead = outlook[:, length - 1 + known_lead(leads, self.year)]
-        history = self._tensor(values[:, recent]), self._tensor(outlook[:, recent])
+        values, context = self.scales.standardize(past), self.forecaster.context
+        outlook = series.outlook(values, self.seasons, self.year, first=length - context)
+        ahead = outlook[:, context - 1 + known_lead(leads, self.year)]
+        history = self._tensor(values[:, -context:]), self._tensor(outlook[:, :context])
         mean, offsets = self.forecaster.decode(
             self.forecaster(*history, last=True),
             self._tensor(ahead[:, :, None]),
@@ -108,7 +107,9 @@ class Forecast:
         )
         means = mean[:, :, 0].cpu().numpy()
         raw = Hindcast(leads, np.array([length - 1]), means[..., 0], offsets[:, :, 0].cpu().numpy())
-        found = self.blend(Linear(values, outlook, self.year), raw)
+        target = values[..., :1].copy()
+        linear = Linear(target, series.outlook(target, self.seasons, self.year), self.year)
+        found = self.blend(linear, raw)
         means[..., 0] = found.mean
         if self.mode != PREDICTED:
             usual = np.where(ahead[..., DOUBTS] < 1, ahead[..., NORMALS], np.nan)
