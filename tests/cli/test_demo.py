@@ -16,7 +16,7 @@ import xarray as xr
 import terratrain
 from helpers import COMMAND, ROOT, leftovers, namespace_or_skip
 from manual import shown_commands
-from terratrain.environment import _CACHES, _NO_TELEMETRY
+from terratrain.environment import _CACHES, NO_TELEMETRY
 from terratrain.tracking.store import connect
 
 LOOPBACK = {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
@@ -33,7 +33,7 @@ def fresh_environment(tmp_path):
         "MLFLOW_",
         "PYTHONPATH",
         *_CACHES,
-        *_NO_TELEMETRY,
+        *NO_TELEMETRY,
     )
     (tmp_path / "user").mkdir()
     kept = {name: value for name, value in os.environ.items() if not name.startswith(dropped)}
