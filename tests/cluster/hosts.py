@@ -19,9 +19,11 @@ class Host:
         set_up = f"hostname {self.name} && mount -t tmpfs disk /tmp && echo && exec sleep infinity"
         spaces = ["--net", "--uts", "--ipc", "--pid", "--mount-proc", "--kill-child"]
         self.keeper = subprocess.Popen(
-            ["unshare", *spaces, "sh", "-c", set_up], stdout=subprocess.PIPE
+            ["unshare", *spaces, "sh", "-c", set_up],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
         )
-        self.keeper.stdout.readline()
+        assert self.keeper.stdout.readline() == b"\n"
         (self.first,) = psutil.Process(self.keeper.pid).children()
         _ip(f"link add {self.link} type veth peer name eth0 netns {self.first.pid}")
         _ip(f"link set {self.link} master {BRIDGE} up")

@@ -11,7 +11,7 @@ import yaml
 import terratrain
 from cluster.hosts import OWN_ADDRESS
 from cluster.services import running
-from helpers import cli, cli_json
+from helpers import cli, cli_json, wait_until
 
 pytestmark = pytest.mark.cluster
 SETTINGS = [
@@ -62,7 +62,7 @@ def api_server(tmp_path_factory, real_data):
         )
         definition = real_data / "kubernetes" / "ray.io_rayjobs.yaml"
         assert not kubectl("create", "-f", definition).returncode
-        assert not kubectl("wait", "--for=condition=established", "crd/rayjobs.ray.io").returncode
+        wait_until(lambda: not kubectl("get", "rayjobs").returncode)
         yield
 
 

@@ -54,7 +54,7 @@ def test_a_run_on_three_hosts_equals_one_here_and_a_failure_names_its_worker(thr
     (failed,) = (run for run in Run.all() if run.name == "faulty")
     status = terratrain.status(failed.run_id)
     assert status["status"] == "FAILED" and "Worker" in status["message"]
-    assert "planted" in status["message"] and "Traceback" in cli("logs", failed.run_id).stdout
+    assert "planted" in status["message"] and "in fail\n" in cli("logs", failed.run_id).stdout
 
 
 def test_a_scaling_sweep_outlives_a_host_and_each_run_is_in_mlflow_once(
@@ -92,7 +92,8 @@ def test_a_scaling_sweep_outlives_a_host_and_each_run_is_in_mlflow_once(
     assert len(recorded) == 7 and {run.info.status for run in recorded} == {"FINISHED"}
     for trial in result["trials"]:
         history = client.get_metric_history(by_id[trial["run_id"]].info.run_id, "loss")
-        assert sorted(point.step for point in history) == list(range(1, trial["steps"] + 1))
+        steps = sorted(point.step for point in history)  # a longer run's begin where it branched
+        assert steps == list(range(1 if trial["steps"] == 200 else 141, trial["steps"] + 1))
 
     for name in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI"):
         monkeypatch.delenv(name)

@@ -68,8 +68,8 @@ def _sweeps() -> str:
 
 def _tracking() -> str:
     release = version("mlflow")
-    if reason := why_out_of_reach():
-        return f"journals only. {reason}"
+    if why_out_of_reach():
+        return "journals only, which `terratrain ui` forwards"
     with mlflow_client() as client:
         client.search_experiments(max_results=1)
     return f"MLflow {release} at {tracking_uri()}"

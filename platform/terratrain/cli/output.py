@@ -35,6 +35,8 @@ def _exit_code(result: dict[str, Any]) -> int:
     """A job that a signal stopped has not succeeded, and scripts must be able to tell."""
     from terratrain.launch.signals import STOP_SIGNALS, stop_message
 
+    if "queue" in result:
+        return 0  # it only tells of a job
     by_message = {
         stop_message(number): 128 + number for number in map(signal.Signals, STOP_SIGNALS)
     }

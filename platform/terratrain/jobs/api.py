@@ -51,7 +51,7 @@ def status(run_id: str) -> dict[str, Any]:
         return {"run_id": job.run_id, "status": state, "message": message, **found}
     found = _brief(run) | found
     if queue and run.status != FINISHED:
-        found["status"] = RUNNING  # between two turns
+        found |= {"status": RUNNING, "message": run.message and "It is between two turns."}
     elif job and run.status != FINISHED and (job.folder / "error").exists():
         found["status"], found["message"] = _ending(job)
     if run.is_sweep:

@@ -67,7 +67,7 @@ def job_to_resume(run_id: str, texts: dict[str, str]) -> Job:
 
 def _checked_here(config: Mapping[str, Any]) -> str | None:
     """The login node sees the nodes' files, and the registry, which they may not."""
-    from terratrain.data.source import source_signature
+    from terratrain.data.paths import source_signature
     from terratrain.models.registry import find_model
 
     if (source := config["data"]["source"]) and "://" not in source:

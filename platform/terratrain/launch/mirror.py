@@ -74,13 +74,13 @@ class Mirror:
         self.folder.mkdir(parents=True, exist_ok=True)
         changed = [path for path, name in names.items() if name != self.names.get(path)]
         with TemporaryDirectory(dir=self.folder.parent, prefix=".pull-") as arrived:
-            for path in changed:
+            for number, path in enumerate(changed):
                 if not (self.folder / path).resolve().is_relative_to(self.folder.resolve()):
                     raise RunError(f"{self.root}/{_INDEX} names a file outside its run.")
-                self.files.get_file(f"{self.root}/{names[path]}", f"{arrived}/{names[path]}")
-            for path in reversed(changed):
+                self.files.get_file(f"{self.root}/{names[path]}", f"{arrived}/{number}")
+            for number, path in reversed(list(enumerate(changed))):  # the journal last
                 (self.folder / path).parent.mkdir(parents=True, exist_ok=True)
-                Path(arrived, names[path]).replace(self.folder / path)
+                Path(arrived, str(number)).replace(self.folder / path)
                 self.states[path] = _state(self.folder / path)
         for path in self.names.keys() - names.keys():
             remove(self.folder / path)

@@ -5,6 +5,7 @@ import logging
 import os
 import sys
 import warnings
+from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -99,7 +100,9 @@ def import_deepspeed() -> ModuleType:
     warnings.filterwarnings("ignore", module="deepspeed")
     for message in _NOT_THE_USERS_CONCERN:
         warnings.filterwarnings("ignore", message)
-    with hidden("mlflow"):  # which its autotuner would spend a second loading
+    # Its autotuner would spend a second loading MLflow. It silences its probes for compilers by
+    # the descriptor of sys.stderr, which in a notebook is not the one that they write to.
+    with hidden("mlflow"), redirect_stderr(sys.__stderr__):
         import deepspeed
 
     # Otherwise the first start on a CPU compiles C++ for most of a minute.
