@@ -32,6 +32,7 @@ def contests(folder, smoke):
         )
         done = in_an_empty_home("sweep", "storm_ablations", *settings, *few)
         names[:] = [trial["name"] for trial in done.json["trials"]]
+        print(done.json["summary"])
         return done.result(trials=len(names))
 
     def from_scratch():

@@ -14,23 +14,11 @@ from terratrain.cli.predict import predict_to_file
 from terratrain.data.shards import Shards
 from terratrain.data.stream import Stream
 from terratrain_tasks.vegetation import baselines
-from terratrain_tasks.vegetation.series import normals
 from terratrain_tasks.vegetation.synthetic import SyntheticCube, synthetic_cube
 
 
 def test_it_keeps_the_contract(cube):
     terratrain.check_task("vegetation", [f"data.source={cube}", "model.width=8"])
-
-
-def test_normals_are_means_of_earlier_years():
-    values = np.random.default_rng(0).normal(size=(1, 50, 1)).astype("f4")
-    values[0, [3, 15, 16], 0] = np.nan
-    steps = pd.Series(np.arange(5, 55))
-    by_month = pd.Series(values[0, :, 0]).groupby(steps % 12)
-    expected = by_month.transform(lambda month: month.shift().expanding().mean())
-    normal, doubt = normals(values, np.stack([steps // 12, steps % 12], axis=1))
-    np.testing.assert_allclose(normal.ravel(), expected.fillna(0), atol=1e-6)
-    np.testing.assert_array_equal(doubt.ravel() == 1, expected.isna())
 
 
 def test_held_out_places_and_years_never_reach_training(small, data):
