@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -67,7 +67,9 @@ def _on_like_time_axes(parts: Parts) -> tuple[Parts, str]:
             raise _mismatch("calendars", first_file, file)
         alike[file] = parts[file].rename({axis.name: first.name} if axis.name != first.name else {})
         if are_mixed:  # numpy's dates end in 2262
-            alike[file] = alike[file].convert_calendar(calendar, str(first.name), use_cftime=True)
+            alike[file] = alike[file].convert_calendar(
+                cast(Any, calendar), str(first.name), use_cftime=True
+            )
     return alike, calendar
 
 

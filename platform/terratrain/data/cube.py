@@ -52,12 +52,11 @@ class Cube:
         self.timeline = Timeline(dataset[self.time], period, self._same_at)
         self._cell_bytes = self.timeline.length * len(variables) * 4
 
-    def _same_at(self, *positions: int) -> bool:
-        pairs = (
-            [self._load(name, {self.time: slice(p, p + 1)}) for p in positions]
-            for name in self.variables
-        )
-        return all(np.array_equal(*pair, equal_nan=True) for pair in pairs)
+    def _same_at(self, one: int, other: int) -> bool:
+        def at(name: str, position: int) -> np.ndarray:
+            return self._load(name, {self.time: slice(position, position + 1)})
+
+        return all(np.array_equal(at(v, one), at(v, other), equal_nan=True) for v in self.variables)
 
     def make_room(self, variables: int) -> None:
         """Keep tiles and bands small enough for so many more variables, which the reader adds."""
@@ -258,7 +257,7 @@ class Cube:
             for key in (*positions, *on_cells)
             if key != "time"
         }
-        for bounds in [variable.encoding.get("bounds") for variable in static.values()]:
+        for bounds in [variable.encoding.get("bounds", "") for variable in static.values()]:
             if bounds in self.dataset.variables:
                 static[bounds] = _to_write(self.dataset.variables[bounds])
         return xr.Dataset(

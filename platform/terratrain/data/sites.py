@@ -181,12 +181,8 @@ def _stations_of_samples(dataset: xr.Dataset) -> tuple[xr.Variable, str, xr.Data
         if site_dim := variable.attrs.get("instance_dimension"):
             return variable.astype(int), site_dim, dataset.drop_vars([name])
         if sample_dim := variable.attrs.get("sample_dimension"):
-            stations = np.repeat(np.arange(variable.size), variable.values.astype(int))
-            return (
-                xr.Variable(sample_dim, stations),
-                str(variable.dims[0]),
-                dataset.drop_vars([name]),
-            )
+            each = np.repeat(np.arange(variable.size), variable.values.astype(int))
+            return xr.Variable(sample_dim, each), str(variable.dims[0]), dataset.drop_vars([name])
     time = dataset.variables.get("time")
     if time is not None and time.ndim == 2 and holds_dates(time):
         stations = xr.Variable(time.dims, np.indices(time.shape)[0])

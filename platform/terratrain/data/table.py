@@ -61,7 +61,7 @@ class Table:
         """Whether most of its first cells are numbers. The others are then mistakes."""
         cells = self.text(column).loc[lambda text: text != ""][:200]
         count = sum(np.isfinite([_number(cell, mark) for mark in ".,"]).any() for cell in cells)
-        return count > len(cells) / 2
+        return bool(count > len(cells) / 2)
 
     def numbers(self, columns: Sequence[str], gaps: bool = False) -> pd.DataFrame:
         """Columns of finite numbers, with NaN for blank cells if there may be `gaps`.
@@ -157,7 +157,8 @@ def read_table(
         if _TOTAL.fullmatch(next(filter(None, cells), "")):
             raise UserError(f"{name}, row {number} sums up the other rows. Delete it.")
         cells += [""] * (len(header) - len(cells))
-    places, units = _places(header, spellings), {}
+    places = _places(header, spellings)
+    units: dict[str, str] = {}
     for place in sorted(set(range(len(header))) - set(places.values())) if others else ():
         parts = _WITH_UNITS.fullmatch(header[place])
         if (ours := parts[1] if parts else header[place]) and not ours.startswith("Unnamed: "):

@@ -125,7 +125,7 @@ class Timeline:
         given = to_dates(time)
         self.selected = np.flatnonzero(within(given, period)) if period else np.arange(len(given))
         first_at = {given[position]: position for position in self.selected[::-1]}
-        repeats = (p for p in self.selected if first_at[given[p]] != p)
+        repeats = (p for p in self.selected.tolist() if first_at[given[p]] != p)
         self.selected = np.setdiff1d(
             self.selected, [p for p in repeats if same_at(first_at[given[p]], p)]
         )

@@ -58,12 +58,11 @@ def find_conversion(given: str, wanted: str) -> Conversion | None:
         from cf_xarray.units import units  # takes a second
 
     densities = ("", " / (kg / liter)", " * (kg / liter)") if "g" in given + wanted else ("",)
-    for spell, density in product((str, str.lower), densities):
+    spellings = ((given, wanted), (given.lower(), wanted.lower()))
+    for (source, target), density in product(spellings, densities):
         with suppress(Exception):  # pint's parser raises many kinds
-            unit = units.Unit(spell(given) + density)
-            zero, one = (
-                units.Quantity(n, unit).m_as(spell(wanted)) / divisor for n in (0.0, factor)
-            )
+            unit = units.Unit(source + density)
+            zero, one = (units.Quantity(n, unit).m_as(target) / divisor for n in (0.0, factor))
             return Conversion(float(f"{one - zero:.12g}"), float(zero))
     return None
 

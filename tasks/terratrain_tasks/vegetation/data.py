@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from terratrain.data.cube import Tile
-from terratrain.data.records import Arrays, Plan, Record
+from terratrain.data.records import Arrays, Facts, Plan, Record
 from terratrain.data.region import crop
 from terratrain.data.source import open_source
 from terratrain.data.split import hexagon_level, hexagons
@@ -37,7 +37,7 @@ def plan(data: VegetationData) -> Plan:
     if level is None and not source.cube.is_one_block:
         level = hexagon_level(*source.positions())
     dates = timeline.dates()
-    facts = source.facts() | {
+    facts: Facts = source.facts() | {
         "steps": timeline.length,
         "train_steps": train_steps,
         "first": dates[0].isoformat(),

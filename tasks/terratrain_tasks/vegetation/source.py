@@ -146,7 +146,7 @@ class Source:
             # Rain is too skewed to standardise as it is. A target stays linear, for a right mean.
             "logged": [name in self.series[1:] and is_rain(name) for name in self.variables],
             "static": self._static,
-            "maps_crc32": [crc32(np.ascontiguousarray(values)) for values in maps],
+            "maps_crc32": [crc32(values.tobytes()) for values in maps],
             "step_days": self.timeline.cadence.length / timedelta(days=1),
             "cell_km": cell_km and float(f"{cell_km:.3g}"),
             "year": self.year,
