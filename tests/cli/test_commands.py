@@ -23,8 +23,8 @@ POWERS = (10**6, 10**7, 10**8, 10**9)
     [
         (None, "data.source=absent.nc", "absent.nc does not exist. Check the path"),
         (None, "data.source=null", "Add data.source=FILE"),
-        (None, f"data.source={__file__}", "Give a NetCDF file or Zarr store"),
-        (None, "data.target=NDVI", "Did you mean 'ndvi'"),
+        (None, f"data.source={__file__}", "Give NetCDF or Zarr"),
+        (None, "data.target=ndvy", "Did you mean 'ndvi'"),
         (None, "data.variables=[ndvi,wind]", "Unknown variable 'wind'"),
         (None, "trainer.step=3", "Did you mean 'trainer.steps'"),
         (None, "model.context=500", "shorter than the context"),

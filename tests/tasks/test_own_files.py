@@ -13,7 +13,7 @@ import rioxarray  # noqa: F401  (registers the .rio accessor)
 import xarray as xr
 
 import terratrain
-from helpers import new_run, trained
+from helpers import trained
 from terratrain import UserError
 from terratrain.cli.predict import predict_to_file
 from terratrain.data.shards import Shards
@@ -191,9 +191,7 @@ def test_outputs_keep_the_calendar_and_the_projection_for_gdal_and_ncdump(model,
         assert about["geoTransform"] == [275_000, 50_000, 0, 4_625_000, 0, -50_000]
 
 
-def test_a_short_series_gets_a_short_context_or_one_message(data):
-    data.isel(time=slice(14)).to_netcdf("short.nc")
-    assert new_run("vegetation", "data.source=short.nc").config["model"]["context"] == 6
-    data.isel(time=slice(5)).to_netcdf("shorter.nc")
-    with pytest.raises(UserError, match="Give a longer series"):
-        new_run("vegetation", "data.source=shorter.nc")
+def test_a_single_site_needs_no_position(data):
+    data.isel(lat=1, lon=1, drop=True).to_dataframe().to_csv("site.csv")
+    facts = terratrain.prepare("vegetation", ["data.source=site.csv"]).facts
+    assert facts["rows"] == {"train": 1, "validation": 1} and facts["variables"] == list(data)

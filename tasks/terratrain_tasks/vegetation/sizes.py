@@ -9,7 +9,7 @@ import numpy as np
 from terratrain.errors import UserError
 from terratrain_tasks.vegetation.settings import VegetationModel
 
-_CONTEXT_LIMITS, _LEAST_CONTEXT = (24, 96), 6  # the last for a short series
+_CONTEXT_LIMITS = (24, 96)
 _MAX_SIZE = 20 * 10**9
 # Chosen on the validation years of four real cubes, of 2,000 to 3 million values.
 _SMALLEST_SIZE, _SIZE_A_ROOT_VALUE = 8_000, 25
@@ -49,8 +49,7 @@ def settle(model: VegetationModel, facts: dict[str, Any]) -> None:
             "model.size sets the width and the layers, and these are set already, perhaps by a "
             "preset or init_from. Leave one or the other out."
         )
-    usual = int(np.clip(facts["year"] // 2, *_CONTEXT_LIMITS))
-    model.context = model.context or min(usual, max(facts["train_steps"] // 2, _LEAST_CONTEXT))
+    model.context = model.context or int(np.clip(facts["year"] // 2, *_CONTEXT_LIMITS))
     size = model.size or max(int(_SIZE_A_ROOT_VALUE * observed(facts) ** 0.5), _SMALLEST_SIZE)
     layers, width = shape_for(size, model.context)
     model.size, model.layers, model.width = None, model.layers or layers, model.width or width

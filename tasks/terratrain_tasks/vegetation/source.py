@@ -167,10 +167,10 @@ class Source:
         return np.hstack([years_and_slots, gone]).astype(np.float32)
 
     def positions(self, tile: Tile | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Series that have none all count as one place."""
-        if self.cube.has_positions:
+        """Sites that have none all count as one place."""
+        if self.cube.has_positions or len(self.cube.space) > 1:
             return self.cube.positions(tile)
-        warn("The data has no latitudes and longitudes, so no hexagons are held out.")
+        warn("The sites have no latitudes and longitudes, so no hexagons are held out.")
         nowhere = np.zeros(tuple(self.cube.shape(tile or {}).values())).ravel()
         return nowhere, nowhere
 
