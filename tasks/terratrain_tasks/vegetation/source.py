@@ -146,7 +146,7 @@ class Source:
             # Rain is too skewed to standardise as it is. A target stays linear, for a right mean.
             "logged": [name in self.series[1:] and is_rain(name) for name in self.variables],
             "static": self._static,
-            "maps_crc32": [crc32(np.ascontiguousarray(values)) for values in maps],
+            "maps_crc32": [crc32(values.tobytes()) for values in maps],
             "step_days": self.timeline.cadence.length / timedelta(days=1),
             "cell_km": cell_km and float(f"{cell_km:.3g}"),
             "year": self.year,
@@ -167,10 +167,10 @@ class Source:
         return np.hstack([years_and_slots, gone]).astype(np.float32)
 
     def positions(self, tile: Tile | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """Series that have none all count as one place."""
-        if self.cube.has_positions:
+        """Sites that have none all count as one place."""
+        if self.cube.has_positions or len(self.cube.space) > 1:
             return self.cube.positions(tile)
-        warn("The data has no latitudes and longitudes, so no hexagons are held out.")
+        warn("The sites have no latitudes and longitudes, so no hexagons are held out.")
         nowhere = np.zeros(tuple(self.cube.shape(tile or {}).values())).ravel()
         return nowhere, nowhere
 
