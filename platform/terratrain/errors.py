@@ -30,9 +30,9 @@ def is_disk_full(error: BaseException) -> bool:
 
 
 def _redacted(text: str) -> str:
-    from terratrain.files import without_credentials  # which imports this module
+    from terratrain.redact import redacted  # which imports this module
 
-    return without_credentials(text)
+    return redacted(text)
 
 
 def traceback_text() -> str:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import time
 import urllib.request
@@ -31,20 +32,22 @@ def test_a_round_reads_only_the_journals_that_grew(home, monkeypatch):
         run.log("status", status="KILLED")
     live.log("status", status="RUNNING")
     monkeypatch.setattr(follow, "_RECHECKS_A_ROUND", 2)
+    (damaged := Run.create(live.spec)).log("artifact", path="plots/deleted.png")
     follower = follow.Follower(home / "runs")
     while not follower.pause:
         follower.send()
-    assert not any(map(is_behind, Run.all()))
+    assert [run.run_id for run in Run.all() if is_behind(run)] == [damaged.run_id]
+    shutil.rmtree(damaged.folder)
 
     opened, read = set(), journal.read
     monkeypatch.setattr(journal, "read", lambda path, *at: opened.add(path) or read(path, *at))
     live.log("metrics", step=1, points={"k_air (°C)": [(1, 3.0)]})
     follower.send()
-    assert opened == {live.journal}
+    assert opened - {damaged.journal} == {live.journal}
     assert tracked(live).data.metrics == {"k_air __C_": 3.0}
 
     ended[0].log("status", status="RUNNING")
-    for _ in range(3):
+    for _ in range(4):
         follower.send()
     assert tracked(ended[0]).info.status == "RUNNING"
     follower.mark_dead()

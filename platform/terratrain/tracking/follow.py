@@ -6,12 +6,13 @@ import os
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from terratrain.console import say
-from terratrain.errors import UserError
+from terratrain.errors import UserError, explain
 from terratrain.tracking import journal
 from terratrain.tracking.forward import forward_all
 from terratrain.tracking.run import RUNNING, Run
@@ -36,7 +37,7 @@ class Follower:
         self._backlog: list[str] = []  # the newest last
         self._rota: deque[str] = deque()
         self._live: set[str] = set()
-        self._refused: set[str] = set()
+        self._complained: set[str] = set()
         self._deaths_due = 0.0
 
     def send(self, wanted: Iterable[str] | None = None) -> None:
@@ -57,7 +58,8 @@ class Follower:
         if time.monotonic() > self._deaths_due:
             self._deaths_due = time.monotonic() + _DEATHS_EVERY_SECONDS
             for run_id in self._live:
-                Run(self.folder / run_id).mark_if_dead()
+                with suppress(FileNotFoundError):  # deleted since
+                    Run(self.folder / run_id).mark_if_dead()
 
     def _find_new(self, wanted: Iterable[str] | None) -> None:
         new = {
@@ -77,9 +79,14 @@ class Follower:
         is_live = run.exists and journal.last(run.journal).get("status", RUNNING) == RUNNING
         try:
             forward_all(client, [run])
-        except UserError as refusal:
-            if run_id not in self._refused:
-                say(str(refusal))
-            self._refused.add(run_id)
+        except UserError as refusal:  # tried again once the journal grows
+            self._complain(run_id, str(refusal))
+        except (FileNotFoundError, KeyError, ValueError) as damage:  # which holds up no other run
+            return self._complain(run_id, f"Cannot send {run.folder}. {explain(damage)}")
         self._sizes[run_id] = size
         (self._live.add if is_live else self._live.discard)(run_id)
+
+    def _complain(self, run_id: str, text: str) -> None:
+        if run_id not in self._complained:
+            self._complained.add(run_id)
+            say(text)
