@@ -65,7 +65,7 @@ def test_the_model_folder_is_an_mlflow_model_that_takes_tables(small, cube):
     )
     answer = base64.b64decode(json.loads(reply.response)["predictions"])
     np.testing.assert_array_equal(xr.load_dataset(answer).ndvi, expected)
-    with pytest.raises(UserError, match="in a column `netcdf`, or a table"):
+    with pytest.raises(mlflow.MlflowException, match="in a column `netcdf`, or a table"):
         model.predict(pd.DataFrame({"file": [encoded]}))
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from mlflow.exceptions import MlflowException
 from mlflow.pyfunc import PythonModel
 
 from terratrain.data.write import as_table
@@ -24,22 +25,30 @@ class TerratrainModel(PythonModel):
         self.lock = threading.Lock()  # requests come in threads, which HDF5 cannot bear
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> Any:
-        horizon = (params or {}).get("horizon") or None
-        with self.lock:
-            if BARE in model_input:
-                answers = [self._from_netcdf(file, horizon) for file in model_input[BARE]]
-                return answers[0] if len(answers) == 1 else answers
-            if NETCDF in model_input:
-                answers = [self._from_netcdf(file, horizon) for file in model_input[NETCDF]]
-                return pd.DataFrame({NETCDF: answers})
-            if model_input.empty:
-                columns = ", ".join(self.model.task.input_columns())
-                table = f", or a table with some of: {columns}" if columns else ""
-                raise UserError(f"Send a NetCDF file in a column `{NETCDF}`{table}.")
-            return as_table(self.model.predict(model_input, horizon))
+        try:
+            with self.lock:
+                return self._answer(model_input, (params or {}).get("horizon") or None)
+        except UserError as error:  # the server passes on the message of no other kind of error
+            raise MlflowException.invalid_parameter_value(str(error)) from None
+
+    def _answer(self, table: pd.DataFrame, horizon: int | None) -> Any:
+        if BARE in table:
+            answers = [self._from_netcdf(file, horizon) for file in table[BARE]]
+            return answers[0] if len(answers) == 1 else answers
+        if NETCDF in table:
+            return pd.DataFrame(
+                {NETCDF: [self._from_netcdf(file, horizon) for file in table[NETCDF]]}
+            )
+        if table.empty:
+            columns = ", ".join(self.model.task.input_columns())
+            other_form = f", or a table with some of: {columns}" if columns else ""
+            raise UserError(f"Send a NetCDF file in a column `{NETCDF}`{other_form}.")
+        return as_table(self.model.predict(table, horizon))
 
     def _from_netcdf(self, content: bytes | str, horizon: int | None) -> bytes:
-        # Text is never taken for a path, or a client could read the server's files.
-        content = base64.b64decode(content) if isinstance(content, str) else bytes(content)
-        with self.model.task.open(content) as dataset:
+        # MLflow decodes base64 for some forms of request only. No NetCDF file starts like text,
+        # and text must never be taken for a path on the server.
+        if isinstance(content, str) or content[:4].isalnum():
+            content = base64.b64decode(content)
+        with self.model.task.open(bytes(content)) as dataset:
             return bytes(self.model.predict(dataset, horizon).to_netcdf(engine="netcdf4"))
