@@ -82,23 +82,24 @@ def _count(units: list[int]) -> int:
 @torch.no_grad()
 def scores_by_part(run: Run, shards: Shards) -> pd.DataFrame:
     """A row for each part of the held-out data: the model's scores there."""
+    task, scored = trained(run, shards)
+    task.wants_figures = False
     scores = _by_rows if implements(run.config["task"], "some_rows") else _by_records
     with one_blas_thread():
-        return pd.DataFrame(scores(run, shards), dtype=float)
+        return pd.DataFrame(scores(task, shards, scored), dtype=float)
 
 
-def _by_records(run: Run, shards: Shards) -> Iterator[dict[str, float]]:
-    parts, (task, scored) = parts_of(shards), trained(run, shards)
-    for places in parts:
+def _by_records(task: Task, shards: Shards, scored: Shards) -> Iterator[dict[str, float]]:
+    """`scored` may be derived from `shards`, and then has their splits but not their groups."""
+    for places in parts_of(shards):
         part = copy.copy(scored)
         part.splits = {split: scored.splits[split][chosen] for split, chosen in places.items()}
         yield _losses(task, part) | task.evaluate(scored_records(task, part)).metrics
 
 
-def _by_rows(run: Run, shards: Shards) -> Iterator[dict[str, float]]:
+def _by_rows(task: Task, shards: Shards, scored: Shards) -> Iterator[dict[str, float]]:
     sizes = {split: shards.rows[shards.splits[split]] for split in _held_out(shards)}
     count = _count([rows.sum() // _FEWEST_ROWS for rows in sizes.values()])
-    task, scored = trained(run, shards)
 
     def records(part: int) -> Iterator[Arrays]:
         for split, rows in sizes.items():

@@ -15,8 +15,10 @@ from helpers import new_run, task_and_batches, trained
 from terratrain.cli.predict import predict_to_file
 from terratrain.data.shards import Shards
 from terratrain.errors import UserError
+from terratrain_tasks.dunes import data as dune_data
+from terratrain_tasks.dunes.ground import Ground
 from terratrain_tasks.dunes.settings import DuneData
-from terratrain_tasks.dunes.source import Source, open_heights
+from terratrain_tasks.dunes.source import Source, all_sources, open_heights
 
 CRS, WEST, NORTH, CELL = "EPSG:32612", 500_000, 4_000_000, 0.5
 DAYS = {"20240101": 0, "2024-02-05": 35, "2024_03_25": 84, "20240501": 121}
@@ -233,3 +235,11 @@ def test_the_beach_goes_through_train_evaluate_and_predict(real_data, tmp_path):
         heights, given = found.read(1), last.read(1)
     np.testing.assert_array_equal(np.isnan(heights), given == -10000)
     assert np.nanmedian(np.abs(heights - given)) < 0.2
+
+
+def test_records_carry_the_ground_that_a_forecast_estimates(simulated):
+    field = all_sources(DuneData(str(simulated), ground="estimate"))[0].field(0)
+    (record,) = dune_data.records(field, field.whole)
+    ground = Ground(field, np.arange(len(field.days)))
+    sand = ground.parted(record.arrays["surface"], field.whole)[0]
+    assert np.array_equal(dune_data.unpack(record.arrays)["sand"], sand.clip(0))

@@ -16,6 +16,7 @@ from sevir_files import write_sevir
 from terratrain import UserError
 from terratrain.cli.predict import predict_to_file
 from terratrain.data.shards import Shards
+from terratrain.review.intervals import scores_by_part
 from terratrain_tasks.storms.sevir import open_sevir
 
 ONE_THREAD = "cluster.cpus=1"
@@ -195,3 +196,9 @@ def test_real_radar_is_rebuilt_better_than_by_the_visible_mean(real_data):
     stormy = "data.period=[2020-10-31T00:00,2020-10-31T11:10]"
     run = trained("storms", source, stormy, ONE_THREAD)
     assert run.metrics["reconstruction_skill_precipitation"] > 0.02
+
+
+def test_the_parts_that_compare_scores_hold_each_event_once(run):
+    parts = scores_by_part(run, Shards(run.spec["shards"]))
+    assert len(parts) > 2
+    assert all(parts[name].sum() == run.metrics[name] for name in ("test_events", "test_storms"))
