@@ -104,12 +104,13 @@ def test_a_sweep_that_meets_its_time_limit_requeues_and_equals_an_unbroken_one(h
     assert trials("KILLED") and terratrain.status(job["run_id"])["status"] == "RUNNING"
     assert ended(job)["counts"] == {"FINISHED": 6, "waiting": 0}
 
+    assert not (home / "mlflow.db").exists() and terratrain.sync() == 7
+
     done = trials("FINISHED")
     assert starts(first) == [0] and any(run.resumed_from for run in done)
     assert {place for run in done for place in run.places} == set(NODES)
     for run in done:
         assert same_weights(run, trained("line", *settings, f"seed={run.config['seed']}"))
-    assert not (home / "mlflow.db").exists() and terratrain.sync() == 7
 
 
 def test_doctor_asks_the_scheduler_and_then_the_nodes():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import signal
 import sys
@@ -125,6 +126,7 @@ class Allocation:
         from torch.distributed.elastic.multiprocessing.errors import ChildFailedError
         from torch.distributed.launcher.api import LaunchConfig, elastic_launch
 
+        logging.getLogger("torch.distributed.elastic.multiprocessing.api").setLevel(logging.ERROR)
         workers = len(range(self.rank, plan["workers"], self.nodes))
         host = plan["torch"].rpartition(":")[0]
         address = own_address(cluster.interface) if cluster.interface else address_toward(host)

@@ -52,7 +52,7 @@ def status(run_id: str) -> dict[str, Any]:
     found = _brief(run) | found
     if queue and run.status != FINISHED:
         found |= {"status": RUNNING, "message": run.message and "It is between two turns."}
-    elif job and run.status != FINISHED and (job.folder / "error").exists():
+    elif job and run.status == KILLED and (job.folder / "error").exists():
         found["status"], found["message"] = _ending(job)
     if run.is_sweep:
         runs = (run.sibling(trial["run_id"]) for trial in run.trials)

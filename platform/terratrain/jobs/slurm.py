@@ -40,6 +40,7 @@ def describe(job: Job) -> str:
         f"export {JOB_VARIABLE}={quote(str(job.folder))}",
         f'export PYTHONPATH="${JOB_VARIABLE}/code${{PYTHONPATH:+:$PYTHONPATH}}"',
         "export RAY_AUTH_TOKEN=$(od -An -N32 -tx1 /dev/urandom | tr -d ' \\n')",
+        'export TORCH_CPP_LOG_LEVEL="${TORCH_CPP_LOG_LEVEL:-ERROR}"',
         "unset RAY_ADDRESS",
         "",
         f"{join([*step, *python, '-P', '-m', 'terratrain.jobs.inside'])}",

@@ -78,7 +78,8 @@ def _checked_here(config: Mapping[str, Any]) -> str | None:
 def _sized(config: Mapping[str, Any], fixed: list[str], command: str) -> ClusterSettings:
     """With the nodes that the workers need, and cores for each GPU."""
     cluster = validate(ClusterSettings, config["cluster"])
-    workers, nodes, gpus = config["trainer"]["workers"], cluster.nodes, cluster.gpus
+    workers = config["trainer"]["workers"] if "trainer.workers" in fixed else 1
+    nodes, gpus = cluster.nodes, cluster.gpus
     nodes = nodes or (math.ceil(workers / gpus) if gpus else 1)
     if gpus and workers > nodes * gpus:
         raise UserError(

@@ -103,8 +103,9 @@ def place(
         return Placement(
             workers, zero, 1 if spans else max(1, cores // at_once // workers), 0, spans
         )
-    if zero == "auto":
-        zero = _stage_for(spec, workers, pool.gpu_gb)
+    if workers > 1 and (zero == "auto" or "trainer.zero" not in fixed):
+        needed = _stage_for(spec, workers, pool.gpu_gb)
+        zero = needed if needed > (1 if zero == "auto" else max(zero, 1)) else zero
     _check_memory(spec, workers, zero, pool.gpu_gb, "a GPU")
     cores, sharers = min(cpus / gpus for cpus, gpus in pool.nodes), 1
     if workers == 1 and spec["parameters"] < _SMALL_PARAMETERS:
@@ -128,15 +129,11 @@ def _workers_for(spec: Mapping[str, Any], pool: Pool) -> int:
     return workers
 
 
-def _stage_for(spec: Mapping[str, Any], workers: int, gb: float) -> int | str:
+def _stage_for(spec: Mapping[str, Any], workers: int, gb: float) -> int:
     """The lowest that fits, since each further stage costs time."""
-    if workers == 1:
-        return "auto"
     offload = spec["config"]["trainer"]["offload"]
-    for zero, name in ((1, "auto"), (2, 2)):
-        if state_gb(spec["parameters"], workers, zero, offload) <= _STATE_SHARE * gb:
-            return name
-    return 3
+    states = {zero: state_gb(spec["parameters"], workers, zero, offload) for zero in (1, 2)}
+    return next((zero for zero, state in states.items() if state <= _STATE_SHARE * gb), 3)
 
 
 def _check_memory(
