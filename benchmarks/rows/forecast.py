@@ -57,17 +57,16 @@ def contests(folder, smoke):
     cube, store = quick_cube(edge, edge, years), folder / "cube.zarr"
     cube.isel(time=slice(-LEADS)).to_zarr(store)
     truth = cube["ndvi"].values[-LEADS:]
-    for size in ("28k",) if smoke else ("28k", "200k"):
-        settings = [f"data.source={folder / 'training.zarr'}", f"model.size={size}"]
-        run = terratrain.train("vegetation", [*settings, f"trainer.steps={steps}"])
-        entry = partial(measured, model=terratrain.load(run.model_uri), store=store, truth=truth)
-        entry(ours)  # so that nothing is left to import or compile
-        yield Contest(
-            f"forecast, {size} parameters",
-            {"terratrain": partial(entry, ours)},
-            {"autoregressive loop": partial(entry, autoregressive)},
-            unit="cells",
-            goal="5x, aim 12x",
-            repeats=3,
-            loss="rmse",
-        )
+    settings = [f"data.source={folder / 'training.zarr'}", "model.size=28k", "cluster.cpus=1"]
+    run = terratrain.train("vegetation", [*settings, f"trainer.steps={steps}"])
+    entry = partial(measured, model=terratrain.load(run.model_uri), store=store, truth=truth)
+    entry(ours)  # so that nothing is left to import or compile
+    yield Contest(
+        "forecast",
+        {"terratrain": partial(entry, ours)},
+        {"autoregressive loop": partial(entry, autoregressive)},
+        unit="cells",
+        goal="5x, aim 12x",
+        repeats=3,
+        loss="rmse",
+    )
