@@ -6,6 +6,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 from helpers import carry_on, new_run, same_weights, task_and_batches, trained
 from terratrain.data.shards import Shards
+from terratrain.data.stream import Stream
 from terratrain.launch.local import launch
 from terratrain.launch.spec import create_run
 from terratrain.plugins import task_class
@@ -49,6 +50,18 @@ def test_no_library_takes_more_threads_than_the_run_was_given():
     with threadpool_limits(2, "blas"):
         launch(run, Shards(run.spec["shards"]), cores=1, watch=watch)
     assert seen == {1}
+
+
+def test_no_batch_is_cut_beyond_the_last_step(monkeypatch):
+    cut, shuffled = [], Stream.shuffled
+
+    def noted(self, seed, batch_size, steps, lanes):
+        cut.extend(steps)
+        return shuffled(self, seed, batch_size, steps, lanes)
+
+    monkeypatch.setattr(Stream, "shuffled", noted)
+    trained("line", "trainer.steps=20")
+    assert cut == list(range(20))
 
 
 def test_a_brief_trial_lacks_only_its_figures(small):

@@ -1,5 +1,6 @@
 """The stream as this worker's batches on its device."""
 
+import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -34,11 +35,18 @@ class Feed:
     """
 
     def __init__(
-        self, stream: Stream, seed: int, batch_size: int, accumulation: int, world: World
+        self,
+        stream: Stream,
+        seed: int,
+        batch_size: int,
+        accumulation: int,
+        world: World,
+        end: int = sys.maxsize,
     ) -> None:
+        """Nothing is cut ahead from step `end` on."""
         self.waited = 0.0  # seconds
         self._stream, self._seed, self._batch_size, self._world = stream, seed, batch_size, world
-        self.micro_batch = -(-batch_size // (world.size * accumulation))
+        self._end, self.micro_batch = end, -(-batch_size // (world.size * accumulation))
         self._lanes = world.rank + world.size * np.arange(self.micro_batch * accumulation)
         self._cutter = ThreadPoolExecutor(1, "feed")
         self._steps = range(0)
@@ -63,8 +71,8 @@ class Feed:
         self._page["weight"] = (weights / totals.clamp(min=1e-30)).float()
         self._steps = range(step, step + len(weights))
         fitting = _PAGE_BYTES * len(weights) // sum(tensor.nbytes for tensor in page.values())
-        count = max(1, min(fitting, _PAGE_STEPS, 8 * len(weights)))
-        self._next = self._cutter.submit(self._cut, self._steps.stop, count)
+        count = min(max(fitting, 1), _PAGE_STEPS, 8 * len(weights), self._end - self._steps.stop)
+        self._next = self._cutter.submit(self._cut, self._steps.stop, count) if count else None
 
     def _cut(self, first: int, count: int) -> Batch:
         steps, lanes = np.arange(first, first + count), self._lanes % self._batch_size

@@ -41,7 +41,7 @@ class Updaters:
         trainer = task.settings.trainer
         if world.device.type == "cuda":
             gc.collect()  # earlier engines hold memory through reference cycles
-        self.feed = Feed(stream, seed, stage.batch_size, trainer.accumulation, world)
+        self.feed = Feed(stream, seed, stage.batch_size, trainer.accumulation, world, stage.steps)
         self.flops = self._count_flops()
         self.compile_mode = self._choose_compile_mode()
         self.by_name = {update.name: self._bind(update) for update in stage.updates}

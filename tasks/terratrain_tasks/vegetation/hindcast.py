@@ -16,7 +16,7 @@ from terratrain_tasks.vegetation.model import Forecaster
 from terratrain_tasks.vegetation.series import known_lead
 
 _BY_CELL = ("values", "area", "position", "held_out")
-_VALUES_A_CHUNK, _STATES_A_CHUNK = 2**21, 2**20
+_VALUES_A_CHUNK, _STATES_A_CHUNK = 2**21, 2**23
 
 
 @dataclass
