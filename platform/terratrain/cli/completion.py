@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Iterable
 from functools import partial
+from typing import Any
 
 import click
 from click.shell_completion import CompletionItem, get_completion_class
@@ -58,7 +59,7 @@ def _keys(context: click.Context, typed: str) -> Iterable[str]:
             task = _task_of(
                 sweep, "".join(f" {word}" for word in words).replace(" = ", "=").split()
             )
-        schema = settings_class(task) if task in installed("task") else Settings
+        schema: Any = settings_class(task) if task in installed("task") else Settings
         known = [key for key, kind in keys(schema).items() if not dataclasses.is_dataclass(kind)]
     # Bash splits key=value into three words, and a value is most often a file.
     return [] if words and words[-1] in ("=", *known) else [f"{key}=" for key in known]

@@ -90,7 +90,8 @@ def _fields(section: Any, prefix: str) -> Iterator[tuple[str, Any, Any, str]]:
 def _choices(annotation: Any) -> list[str]:
     if get_origin(annotation) is Literal:
         return list(map(text_of, get_args(annotation)))
-    return [choice for inner in get_args(annotation) for choice in _choices(inner)]
+    named = [choice for inner in get_args(annotation) for choice in _choices(inner)]
+    return ["true", "false"] * bool(named and bool in get_args(annotation)) + named
 
 
 @cache

@@ -55,8 +55,10 @@ def plot_curves(runs: Sequence[Run]) -> Figure | None:
         for number, (run, table) in enumerate(zip(runs, tables, strict=True)):
             if name in table:
                 curve = _smoothed(table[name].dropna())
-                style = {"color": palette(number % palette.N), "marker": "." * (len(curve) < 30)}
-                (lines[number],) = axes.plot(curve, lw=1.2, label=label(run), **style)
+                colour, marker = palette(number % palette.N), "." * (len(curve) < 30)
+                (lines[number],) = axes.plot(
+                    curve, c=colour, marker=marker, lw=1.2, label=label(run)
+                )
         _finish(axes, name)
     shown = [lines[number] for number in sorted(lines)][:_MOST_LABELS]
     legend = figure.legend(

@@ -106,12 +106,12 @@ def _columns(artist: Artist, axes: Axes) -> Iterator[Columns]:
         )
     elif isinstance(artist, QuadMesh):
         corners = _floats(artist.get_coordinates())
-        if np.size(artist.get_array()) != corners.size // 2:  # values of cells, not of corners
+        if _floats(artist.get_array()).size != corners.size // 2:  # values of cells, not of corners
             corners = (corners[1:, 1:] + corners[:-1, :-1]) / 2
         yield _cells(corners, artist.get_array())
     elif isinstance(artist, AxesImage):
         left, right, bottom, top = artist.get_extent()
-        rows, columns = np.shape(artist.get_array())[:2]
+        rows, columns = artist.get_size()
         up = np.linspace(bottom, top, 2 * rows + 1)[1::2][:: 1 if artist.origin == "lower" else -1]
         across = np.linspace(left, right, 2 * columns + 1)[1::2]
         yield _cells(np.stack(np.meshgrid(across, up), -1), artist.get_array())

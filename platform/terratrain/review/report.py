@@ -1,5 +1,6 @@
 """`terratrain report`: every figure of a run or a sweep again, from its model and its journal."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -135,7 +136,7 @@ def _plot_ranking(runs: Sequence[Run], metric: str, count: int) -> Figure:
     size = 8, 1.5 + 0.25 * len(runs)
     figure = titled_figure(f"{which}, as ranked", runs[0].spec["synthetic"], size, fit=True)
     axes, places = figure.subplots(), range(len(runs))
-    axes.plot([run.metrics.get(metric) for run in runs], places, "o", color=BLUE)
+    axes.plot([run.metrics.get(metric, math.nan) for run in runs], places, "o", color=BLUE)
     axes.set_yticks(places, [label(run) for run in runs], fontsize=8, parse_math=False)
     axes.set_ylim(len(runs) - 0.5, -0.5)
     axes.set_xlabel(metric, parse_math=False)
