@@ -10,17 +10,13 @@ from terratrain.config.changes import checked_changes
 from terratrain.config.compose import compose, compose_cluster
 from terratrain.config.overrides import Config, check_keys, dump, merge
 from terratrain.config.yaml_file import read_overrides
-from terratrain.jobs.job import find
-from terratrain.jobs.submit import job_to_resume, new_job, submit_job
-from terratrain.launch.ray import check_ray_address
-from terratrain.launch.start import Request, carry_on, start
-from terratrain.models import registry
-from terratrain.models.folder import Model
+from terratrain.errors import UserError
 from terratrain.plugins import load_plugin, settings_class
-from terratrain.tracking.run import FINISHED
 
 if TYPE_CHECKING:
     from terratrain.data.shards import Shards
+    from terratrain.launch.start import Request
+    from terratrain.models.folder import Model
 
 
 def prepare(task: str, overrides: Sequence[str] = ()) -> Shards:
@@ -52,14 +48,30 @@ def train_request(task: str, texts: dict[str, str]) -> Request:
 
 
 def sweep_request(name: str, texts: dict[str, str]) -> Request:
+    if "task" in texts:
+        check_keys(settings_class(texts["task"]), (k for k in texts if not k.startswith("sweep.")))
     return load_plugin("sweep", name).from_overrides(name, texts).request()
 
 
 def _start_or_queue(request: Request) -> Any:
-    return submit_job(new_job(request)) if _is_queued(request["config"]) else start(request)
+    cluster = request["config"]["cluster"]
+    for key in ("account", "partition", "modules", "container", "options", "namespace", "volumes"):
+        if cluster[key] and not {"cluster", "cluster.kind"} & {*request["given"]}:
+            raise UserError(
+                f"cluster.{key} is for a queue. Add cluster.kind=slurm or cluster.kind=kubernetes."
+            )
+    if _is_queued(request["config"]):
+        from terratrain.jobs.submit import new_job, submit_job
+
+        return submit_job(new_job(request))
+    from terratrain.launch.start import start
+
+    return start(request)
 
 
 def _is_queued(config: Config) -> bool:
+    from terratrain.launch.ray import check_ray_address
+
     cluster = compose_cluster({}, config["cluster"])
     check_ray_address(cluster)
     return cluster.is_queued
@@ -67,6 +79,11 @@ def _is_queued(config: Config) -> bool:
 
 def resume(run_id: str, overrides: Sequence[str] = ()) -> Any:
     """Carry on a run or a sweep from its checkpoints, perhaps on other workers."""
+    from terratrain.jobs.job import find
+    from terratrain.jobs.submit import job_to_resume, submit_job
+    from terratrain.launch.start import carry_on
+    from terratrain.tracking.run import FINISHED
+
     texts, (run, _) = read_overrides(overrides), find(run_id)
     if run:
         changes = checked_changes(run.spec | {"config": run.config}, texts)
@@ -89,4 +106,7 @@ def fit_law(
 
 def load(model_uri: str | Path) -> Model:
     """From a folder, the id of a run or a sweep, or models:/NAME@ALIAS."""
+    from terratrain.models import registry
+    from terratrain.models.folder import Model
+
     return Model(registry.find_model(model_uri))

@@ -76,12 +76,19 @@ def talk_over(address: str) -> None:
             os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
 
 
+def slurm_job(job: str) -> list[str]:
+    """Arguments that name a job, which sbatch gives as NUMBER or NUMBER;CLUSTER."""
+    number, _, cluster = job.partition(";")
+    return [f"--clusters={cluster}", number] if cluster else [number]
+
+
 def slurm_state(job: str) -> str | None:
     """Such as "PENDING (Resources)". None once the job has left the queue."""
     if not shutil.which("squeue"):
         return None
-    command = ["squeue", "--noheader", "--format=%T (%R)", f"--jobs={job}"]
+    *cluster, number = slurm_job(job)
+    command = ["squeue", "--noheader", "--format=%T (%R)", *cluster, f"--jobs={number}"]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode and "Invalid job id" not in done.stderr:
         return "UNKNOWN (Slurm does not answer)"
-    return done.stdout.strip() or None
+    return next((line for line in done.stdout.splitlines() if line.endswith(")")), None)

@@ -17,7 +17,7 @@ from terratrain.launch.chain import Link, Work, record_failure
 from terratrain.launch.failures import Failure
 from terratrain.launch.loan import lent
 from terratrain.launch.sizing import Placement, Pool, place
-from terratrain.tracking.run import KILLED, RUNNING, Run
+from terratrain.tracking.run import FAILED, KILLED, RUNNING, Run
 from terratrain_sweeps.plan import chains
 from terratrain_sweeps.queue import TrialQueue
 
@@ -98,7 +98,8 @@ class Dispatcher(Searcher):
             if failure.is_loss and ticket.losses <= self.sweep.settings.retries:
                 say(f"{ticket.links[-1].spec['config']['name']} starts again. {failure.message}")
                 return self.next.appendleft(ticket)
-            record_failure(work, failure)
+            told = [run.message for run in runs if run.status == FAILED and failure is _DIED]
+            record_failure(work, Failure(told[-1]) if told else failure)
         elif 0 < work.placement.gpus < 1 and any("Out of memory" in run.message for run in runs):
             ticket.may_share = False
             return self.next.appendleft(ticket)

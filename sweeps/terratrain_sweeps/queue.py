@@ -43,7 +43,7 @@ class TrialQueue:
             sampler: Any = optuna.samplers.RandomSampler(seed)
         else:
             sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=5)
-        direction = "minimize" if self.sweep.settings.mode == "min" else "maximize"
+        direction: Any = "minimize" if self.sweep.settings.mode == "min" else "maximize"
         return optuna.create_study(sampler=sampler, direction=direction)
 
     @property

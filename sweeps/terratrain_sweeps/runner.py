@@ -6,18 +6,17 @@ import io
 import warnings
 from collections.abc import Sequence
 from contextlib import closing, redirect_stdout
-from functools import partial
+from functools import cache, partial
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from terratrain.environment import folder_in_home
 from terratrain.launch.ray import is_embedded, ray_running, set_ray_defaults
-from terratrain.launch.sizing import Pool, check_fits_here, place
+from terratrain.launch.sizing import Placement, Pool, check_fits_here, place
 from terratrain.tracking.run import Run
 from terratrain_sweeps.plan import Trial
 
 if TYPE_CHECKING:
-    from terratrain.launch.chain import Work
     from terratrain_sweeps.sweep import Sweep
 
 
@@ -34,12 +33,13 @@ def check_resources(sweep: Sweep, trials: Sequence[Trial]) -> None:
 def run_trials(sweep: Sweep, run: Run) -> int:
     """Run what is left to run, and say how many trials could run at once."""
     set_ray_defaults()
+    import ray
     from ray import tune
 
     from terratrain.launch import nodes
     from terratrain_sweeps.dispatch import Dispatcher
     from terratrain_sweeps.queue import TrialQueue
-    from terratrain_sweeps.steering import KeepSignals, Pruner
+    from terratrain_sweeps.steering import Pruner, Watch
     from terratrain_sweeps.trial import run_trial
 
     queue, cluster = TrialQueue(sweep, run), sweep.base.cluster
@@ -49,12 +49,16 @@ def run_trials(sweep: Sweep, run: Run) -> int:
     with (
         warnings.catch_warnings(action="ignore"),
         ray_running(*Pool.here(cluster).nodes[0]),
-        closing(Dispatcher(queue, nodes.checked_gpu_gb(cluster))) as dispatcher,
+        closing(Dispatcher(queue, nodes.checked_gpu_gb(cluster, run))) as dispatcher,
         TemporaryDirectory(dir=folder_in_home("scratch")) as storage,
         redirect_stdout(io.StringIO()),
     ):
+        driver, watch = ray.util.get_node_ip_address(), Watch(run)
         tune.Tuner(
-            tune.with_resources(partial(run_trial, metric=metric), _resources),
+            tune.with_resources(
+                partial(run_trial, metric=metric),
+                lambda config: _resources(config["work"].placement, driver),
+            ),
             tune_config=tune.TuneConfig(
                 search_alg=dispatcher,
                 scheduler=Pruner(sweep.settings.mode) if metric else None,
@@ -64,20 +68,19 @@ def run_trials(sweep: Sweep, run: Run) -> int:
                 trial_dirname_creator=lambda trial: trial.trial_id,
             ),
             run_config=tune.RunConfig(
-                name=run.run_id, storage_path=storage, verbose=0, callbacks=[KeepSignals()]
+                name=run.run_id, storage_path=storage, verbose=0, callbacks=[watch], stop=watch
             ),
         ).fit()
         return dispatcher.at_once
 
 
-def _resources(config: dict[str, Work]) -> Any:
+@cache
+def _resources(placed: Placement, driver: str) -> Any:
     """Ray Train reserves a team's own. Its trial only waits, on the driver's node."""
-    import ray
     from ray.tune import PlacementGroupFactory
 
-    placed = config["work"].placement
     if placed.spans_nodes:
-        return PlacementGroupFactory([{f"node:{ray.util.get_node_ip_address()}": 0.001}])
+        return PlacementGroupFactory([{f"node:{driver}": 0.001}])
     cpus = placed.workers * placed.cpus
     bundle = {"CPU": cpus if cpus < 1 else int(cpus), "GPU": placed.workers * placed.gpus}
     return PlacementGroupFactory([bundle])

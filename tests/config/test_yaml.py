@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+import terratrain
 from terratrain import UserError
 from terratrain.config.compose import compose
 from terratrain.config.overrides import dump, split
@@ -54,3 +55,12 @@ def test_a_mistake_is_named(text, reason):
     Path("mine.yaml").write_text(text)
     with pytest.raises(UserError, match=reason):
         compose("line", read_overrides(["config=mine.yaml"]))
+
+
+def test_a_typed_preset_replaces_a_files_section_and_a_queue_must_be_named():
+    Path("all.yaml").write_text("seed: 3\ncluster: {kind: slurm, gpus: 4}")
+    settings = compose("line", read_overrides(["config=all.yaml", "cluster=local"]))
+    assert (settings.seed, settings.cluster.kind, settings.cluster.gpus) == (3, "local", None)
+    Path("site.yaml").write_text("partition: gpu")
+    with pytest.raises(UserError, match="kind=slurm"):
+        terratrain.train("line", ["cluster=site.yaml"])

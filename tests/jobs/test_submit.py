@@ -100,8 +100,11 @@ def test_what_a_queue_could_not_run_is_refused_at_once(scheduler, settings, reas
 
 def test_nodes_follow_from_the_workers():
     settings = ["trainer.workers=12", "cluster.gpus=8", "cluster.container=tt.sif"]
+    settings.append("cluster.options=[--qos=long,--hold]")
     script = terratrain.submit("slurm", ["train", "line", *settings], dry_run=True)["script"]
-    assert {"#SBATCH --nodes=2", "#SBATCH --gres=gpu:8"} <= set(script.splitlines())
+    assert {"#SBATCH --nodes=2", "#SBATCH --gres=gpu:8", "#SBATCH --qos=long"} <= set(
+        script.splitlines()
+    )
     assert "apptainer exec --nv" in script
 
 
@@ -113,3 +116,13 @@ def test_status_logs_and_cancel_serve_a_run_on_this_machine():
     assert terratrain.cancel(run.run_id)["message"] == "It was cancelled."
     training.join()
     assert f"saved step {run.refresh().step}" in terratrain.logs(run.run_id)["events"]
+
+
+def test_a_run_that_waits_for_nodes_is_alive_and_keeps_a_request_to_stop():
+    run = new_run("line")
+    with run.driven():
+        run.log("status", status="RUNNING")
+        run.request_stop("Enough.")
+        assert not run.mark_if_dead()
+        assert carry_on(Run(run.folder)).message == "Enough."
+    assert run.stop_request() is None

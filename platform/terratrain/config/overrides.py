@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import typing
 from collections.abc import Iterable, Mapping
 from functools import cache, reduce
@@ -52,6 +53,8 @@ def _value(key: str, text: str, kind: Any) -> Any:
     except HydraException:
         override = None
     if override is None or override.is_sweep_override():
+        if plain := re.fullmatch(r"\[([^\[\]{}'\"]+)\]", text):  # of such as --qos=long
+            return [item.strip() for item in plain[1].split(",")]
         if text.startswith(("[", "{")) or "," in text:
             raise UserError(f"Cannot read {key}={text}. Write a list as [a,b], a table as {{a:1}}.")
         return text

@@ -23,8 +23,9 @@ def read_overrides(overrides: Iterable[str]) -> dict[str, str]:
     texts = split(overrides)
     whole = _read(texts.pop("config"), "") if "config" in texts else {}
     sections: dict[str, str] = {}
-    for key in _SECTIONS:
-        if texts.get(key, "").lower().endswith((".yaml", ".yml")):
+    for key in texts.keys() & _SECTIONS:  # a preset or a file replaces the whole file's section
+        whole = {name: text for name, text in whole.items() if name.partition(".")[0] != key}
+        if texts[key].lower().endswith((".yaml", ".yml")):
             sections |= _read(texts.pop(key), key)
     return whole | sections | texts
 
@@ -45,6 +46,8 @@ def _read(name: str, section: str) -> dict[str, str]:
             f"{name}, line {line}, is not YAML: {error.problem}. Write `key: value`, and indent "
             "with spaces."
         ) from None
+    except RecursionError:
+        raise UserError(f"{name} is nested too deeply to be settings.") from None
     except yaml.YAMLError:
         raise UserError(f"{name} is not UTF-8 text. Save it as UTF-8.") from None
     if root is None:

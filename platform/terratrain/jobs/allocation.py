@@ -99,7 +99,9 @@ class Allocation:
         if "trainer.workers" not in fixed:
             workers = self.nodes * (pool.nodes[0][1] or 1)
             spec["config"] = merge(spec["config"], {"trainer": {"workers": workers}})
-        placement = place(spec, ["trainer.workers"], Pool(pool.nodes * self.nodes, pool.gpu_gb))
+        placement = place(
+            spec, [*fixed, "trainer.workers"], Pool(pool.nodes * self.nodes, pool.gpu_gb)
+        )
         changes = merge(changes, placement.changes)
         if self.nodes == 1:
             return launch(run, shards, changes)
@@ -155,8 +157,8 @@ class Allocation:
             Failure(message, is_echo=True).leave_in(self.meeting)
 
 
-def _resources(cluster: ClusterSettings) -> tuple[int, int]:
-    return cluster.cpus or core_count(), cluster.gpus or 0
+def _resources(cluster: ClusterSettings) -> tuple[int, int | None]:
+    return cluster.cpus or core_count(), cluster.gpus
 
 
 def _end_children() -> None:

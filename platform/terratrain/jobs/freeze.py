@@ -18,7 +18,8 @@ def freeze_code(folder: Path) -> None:
             _copy_description(distribution, folder)
         for name in {point.module.partition(".")[0] for point in points}:
             _copy_module(name, folder)
-    _copy_module("terratrain_conf", folder)
+    for name in ("terratrain", "terratrain_conf"):
+        _copy_module(name, folder)
 
 
 def _copy_description(distribution: Distribution, folder: Path) -> None:

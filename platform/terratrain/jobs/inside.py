@@ -3,12 +3,15 @@
 import os
 import signal
 import sys
+import threading
+import time
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
 from terratrain.config.overrides import Config, merge
 from terratrain.console import say
+from terratrain.environment import home
 from terratrain.errors import RunError, UserError, explain
 from terratrain.jobs.allocation import Allocation
 from terratrain.jobs.job import JOB_VARIABLE, Job, with_credentials
@@ -18,6 +21,7 @@ from terratrain.launch.signals import stop_message
 from terratrain.tracking.run import FINISHED, Run
 
 _OUT_OF_TURN = stop_message(signal.SIGUSR1)
+_LEAVING_SECONDS = 45  # Slurm gives a step's processes half a minute to end
 
 
 class _OutOfTurn(BaseException):
@@ -73,13 +77,27 @@ def _lead(job: Job, allocation: Allocation | None) -> int:
         (job.folder / "error").write_text(explain(error), encoding="utf-8")
         print(f"Error: {explain(error)}", file=sys.stderr)
         return 2 if isinstance(error, UserError) else 1
-    if allocation and reason == _OUT_OF_TURN and allocation.turn < job.cluster.requeues:
-        if not (job.folder / "cancelled").exists():
-            (job.folder / REQUEUE).touch()
+    if allocation and reason == _OUT_OF_TURN:
+        _ask_for_a_turn(job, allocation)
         return 0
     if is_done:
         (job.folder / "done").touch()
     return 0 if is_done else 1
+
+
+def _ask_for_a_turn(job: Job, allocation: Allocation) -> None:
+    if allocation.turn < job.cluster.requeues and not (job.folder / "cancelled").exists():
+        (job.folder / REQUEUE).touch()
+
+
+def _leave_in_time(job: Job, allocation: Allocation) -> None:
+    """A run that cannot save before the limit goes on from its last checkpoint."""
+    run = Run(home() / "runs" / job.run_id)
+    while run.own_stop_request() != _OUT_OF_TURN:
+        time.sleep(1)
+    time.sleep(max(job.cluster.save_seconds - _LEAVING_SECONDS, job.cluster.save_seconds / 2))
+    _ask_for_a_turn(job, allocation)
+    os._exit(1)  # and srun ends the other nodes' processes
 
 
 def main() -> int:
@@ -91,6 +109,7 @@ def main() -> int:
     if allocation.rank:
         allocation.follow(job.cluster)
         return 0
+    threading.Thread(target=_leave_in_time, args=(job, allocation), daemon=True).start()
     try:
         return _lead(job, allocation)
     finally:

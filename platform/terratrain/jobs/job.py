@@ -15,6 +15,7 @@ from typing import Any
 from terratrain.config.overrides import Config, dump, validate
 from terratrain.config.settings import ClusterSettings
 from terratrain.environment import home
+from terratrain.errors import UserError
 from terratrain.files import check_format, read_json, without_credentials, write_json
 from terratrain.tracking.run import Run
 
@@ -45,9 +46,8 @@ class Job:
 
     @classmethod
     def find(cls, run_id: str) -> Job | None:
-        """By its id, or by the start of it."""
-        folders = [f for f in (home() / "jobs").glob("[!.]*/") if f.name.startswith(run_id)]
-        return cls.read(folders[0]) if run_id and len(folders) == 1 else None
+        folder = home() / "jobs" / run_id
+        return cls.read(folder) if (folder / "job.json").exists() else None
 
     @classmethod
     def read(cls, folder: Path) -> Job:
@@ -68,8 +68,12 @@ class Job:
 
 
 def find(run_id: str) -> tuple[Run | None, Job | None]:
-    """At least one of the two."""
-    if job := Job.find(run_id):
+    """At least one of the two, by an id or by the start of it."""
+    ids = {folder.name for kind in ("jobs", "runs") for folder in (home() / kind).glob("[!.]*/")}
+    matches = [name for name in ids if run_id and name.startswith(run_id)]
+    if len(matches) > 1:
+        raise UserError(f"Several runs start with {run_id!r}: {', '.join(sorted(matches)[:5])}.")
+    if matches and (job := Job.find(matches[0])):
         return job.run, job
     return Run.find(run_id), None
 

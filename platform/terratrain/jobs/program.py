@@ -8,12 +8,16 @@ from terratrain.errors import UserError
 from terratrain.files import without_credentials
 
 
-def call(command: list[str], **options: Any) -> str:
-    if not shutil.which(command[0]):
+def require(program: str) -> None:
+    if not shutil.which(program):
         raise UserError(
-            f"{command[0]} is not on this machine. Run this where it is, or use "
-            "`terratrain submit` with --dry-run to see what would be sent."
+            f"{program} is not on this machine. Run this where it is. Anywhere, `terratrain "
+            "submit` with --dry-run shows what would be sent."
         )
+
+
+def call(command: list[str], **options: Any) -> str:
+    require(command[0])
     done = subprocess.run(command, capture_output=True, text=True, **options)
     if done.returncode:
         said = without_credentials(" ".join(done.stderr.split()))

@@ -10,9 +10,9 @@ from shlex import join, quote
 from terratrain.config.settings import ClusterSettings
 from terratrain.environment import home
 from terratrain.errors import UserError
-from terratrain.hosts import slurm_state
+from terratrain.hosts import slurm_job, slurm_state
 from terratrain.jobs.job import JOB_VARIABLE, URLS_VARIABLE, Job
-from terratrain.jobs.program import call
+from terratrain.jobs.program import call, require
 
 REQUEUE = "requeue"  # a job leaves this file in its folder to ask for another turn
 _LOG = "slurm.log"
@@ -88,8 +88,9 @@ def _seconds(limit: str) -> float:
 def submit(job: Job) -> str:
     (job.folder / "job.sh").write_text(describe(job), encoding="utf-8")
     urls = {URLS_VARIABLE: json.dumps(job.urls_with_credentials())}
-    command = ["sbatch", "--parsable", "--export=ALL", "job.sh"]
-    return call(command, cwd=job.folder, env=os.environ | urls).strip().partition(";")[0]
+    # As arguments too, since SBATCH_* variables win over a script's directives.
+    command = ["sbatch", "--parsable", "--export=ALL", *_directives(job), "job.sh"]
+    return call(command, cwd=job.folder, env=os.environ | urls).strip()
 
 
 def rehearse(job: Job) -> str:
@@ -98,6 +99,7 @@ def rehearse(job: Job) -> str:
 
 
 def state(job: Job) -> str | None:
+    require("squeue")
     return slurm_state(str(job.queued_as))
 
 
@@ -107,7 +109,7 @@ def log(job: Job) -> str:
 
 
 def cancel(job: Job) -> None:
-    call(["scancel", str(job.queued_as)])
+    call(["scancel", *slurm_job(str(job.queued_as))])
 
 
 def outcome(job: Job) -> tuple[bool, str]:

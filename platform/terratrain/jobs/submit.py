@@ -10,7 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from terratrain.config.changes import checked_changes
-from terratrain.config.overrides import dump, merge, validate
+from terratrain.config.overrides import dump, flatten, merge, validate
 from terratrain.config.settings import ClusterSettings
 from terratrain.environment import folder_in_home
 from terratrain.errors import UserError
@@ -60,6 +60,8 @@ def job_to_resume(run_id: str, texts: dict[str, str]) -> Job:
     cluster = _sized(config, [*began.get("given", ()), *texts], job.command)
     if not cluster.is_queued:
         raise UserError(f"{job.run_id} has no run on this machine. Leave its cluster as it is.")
+    if run and cluster.kind == "kubernetes":
+        raise UserError(f"Pods cannot see {run.folder}. Resume it here, on Ray or under Slurm.")
     changes["cluster"] = dump(cluster)
     request = job.request and merge(job.request, {"config": changes})
     return dataclasses.replace(job, cluster=cluster, request=request, changes=changes)
@@ -79,6 +81,8 @@ def _sized(config: Mapping[str, Any], fixed: list[str], command: str) -> Cluster
     """With the nodes that the workers need, and cores for each GPU."""
     cluster = validate(ClusterSettings, config["cluster"])
     workers = config["trainer"]["workers"] if "trainer.workers" in fixed else 1
+    varied = flatten(config.get("sweep", {}).get("grid", {})).get("trainer.workers", 1)
+    workers = max(workers, *map(int, varied if isinstance(varied, list) else [varied]))
     nodes, gpus = cluster.nodes, cluster.gpus
     nodes = nodes or (math.ceil(workers / gpus) if gpus else 1)
     if gpus and workers > nodes * gpus:

@@ -33,6 +33,9 @@ class Work:
     scratch: str | None = None
     loan: str | None = None
 
+    def __deepcopy__(self, memo: object) -> "Work":
+        return self  # Tune would keep several copies for each trial
+
 
 def is_settled(run: Run) -> bool:
     return run.status == FINISHED or run.message == PRUNED
@@ -42,7 +45,7 @@ def carry_out(work: Work, train: Callable[[Run, Shards], None]) -> None:
     shorter = None
     for link in work.in_turn:
         run = Run(link.folder).refresh()
-        if shorter and run.sibling(link.spec["parent"]).own_stop_request():
+        if link.spec.get("parent") and run.sibling(link.spec["parent"]).own_stop_request():
             return
         if not run.exists:
             run = create_run(link.spec, run.run_id)

@@ -61,5 +61,9 @@ class Failure:
         return f"{self.message} (see {worker_log(run, self.rank)})"
 
 
+class WorkerLost(RunError):
+    """A worker's process died, so another try may go well."""
+
+
 def worker_log(run: Run, rank: int) -> Path:
     return run.folder / f"worker-{rank}.log"

@@ -16,7 +16,7 @@ from terratrain.config.overrides import Config
 from terratrain.data.shards import Shards
 from terratrain.environment import core_count
 from terratrain.errors import RunError, UserError, explain, is_disk_full, traceback_text
-from terratrain.launch.failures import Failure, worker_log
+from terratrain.launch.failures import Failure, WorkerLost, worker_log
 from terratrain.tracking.run import OUT_OF_TIME, Run, Stopped
 from terratrain.tracking.system import recording_system
 from terratrain.training import checkpoints
@@ -110,7 +110,8 @@ def _fit_in_children(
                 for rank, child in enumerate(children):
                     if code := child.poll():
                         Failure.of_exit(code, rank).leave_in(Path(meeting))
-                raise RunError(Failure.first_in(Path(meeting)).told_to(run))
+                first = Failure.first_in(Path(meeting))
+                raise (WorkerLost if first.is_loss else RunError)(first.told_to(run))
         finally:
             for child in children:
                 child.kill()

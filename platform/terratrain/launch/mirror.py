@@ -20,7 +20,7 @@ from terratrain.errors import RunError, UserError
 from terratrain.files import remove
 
 _INDEX, _STOP, _JOURNAL = "index.json", "stop", "journal.jsonl"
-_OF_ONE_MACHINE = ("lock", _STOP, "mlflow*", "forwarder*", ".*", "*/.*")
+_OF_ONE_MACHINE = ("lock*", _STOP, "mlflow*", "forwarder*", ".*", "*/.*")
 _GROWING = (".jsonl", ".log")  # every other file is replaced whole
 _TRIES = 5
 

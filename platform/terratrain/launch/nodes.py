@@ -18,6 +18,7 @@ from terratrain.hosts import host_name
 from terratrain.launch.mirror import open_storage
 from terratrain.launch.ray import is_embedded
 from terratrain.plugins import installed
+from terratrain.tracking.run import Run, Stopped
 
 _JOINING_SECONDS = 900
 
@@ -40,8 +41,8 @@ def sizes() -> list[tuple[int, int]]:
     return [(int(n["Resources"]["CPU"]), int(n["Resources"].get("GPU", 0))) for n in _alive()]
 
 
-def survey(cluster: ClusterSettings) -> list[NodeReport]:
-    _wait_for(cluster.nodes or 1)
+def survey(cluster: ClusterSettings, run: Run | None = None) -> list[NodeReport]:
+    _wait_for(cluster.nodes or 1, run)
     with NamedTemporaryFile(dir=folder_in_home("scratch")) as file:
         mark = f"{cluster.storage}/{Path(file.name).name}" if cluster.storage else file.name
         files, path = open_storage(mark)
@@ -65,13 +66,15 @@ def survey(cluster: ClusterSettings) -> list[NodeReport]:
                 files.rm_file(path)
 
 
-def _wait_for(count: int) -> None:
+def _wait_for(count: int, run: Run | None) -> None:
     deadline = time.monotonic() + _JOINING_SECONDS
     if len(_alive()) < count:
         say(f"Waiting for {count} nodes to join")
     while len(_alive()) < count:
         if time.monotonic() > deadline:
             raise UserError(f"Only {len(_alive())} of {count} nodes joined. Lower cluster.nodes.")
+        if run and (reason := run.stop_request()):
+            raise Stopped(reason)
         time.sleep(1)
 
 
@@ -124,13 +127,13 @@ def check_storage(reports: list[NodeReport], cluster: ClusterSettings) -> None:
         )
 
 
-def checked_gpu_gb(cluster: ClusterSettings) -> float | None:
+def checked_gpu_gb(cluster: ClusterSettings, run: Run) -> float | None:
     """Refuse a cluster that cannot work, and give the memory of its smallest GPU."""
     from terratrain.launch.sizing import gpu_gb
 
     if is_embedded():
         return cluster.gpu_memory_gb or gpu_gb()
-    reports = survey(cluster)
+    reports = survey(cluster, run)
     check_versions(reports)
     check_storage(reports, cluster)
     memories = [report.gpu_gb for report in reports if report.gpu_gb]

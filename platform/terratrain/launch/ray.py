@@ -21,7 +21,7 @@ from terratrain.hosts import address_toward, is_listening, is_loopback
 from terratrain.launch.signals import signals_held
 
 OBJECT_STORE_BYTES = 200 * 2**20  # trials pass files, not objects
-NO_TPU = {"TPU": 0}  # detecting TPUs asks the cloud's metadata addresses
+NO_TPU = {"TPU": 0.0}  # detecting TPUs asks the cloud's metadata addresses
 _BOOTSTRAP = "ray_bootstrap_config.yaml"
 _FOR_WORKERS = {
     "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",

@@ -98,10 +98,10 @@ def place(
         )
     spans, runs_a_node = workers > max(pool.slots), math.ceil(runs / max(len(pool.nodes), 1))
     if not pool.has_gpus:
-        cores = min(pool.slots)
-        at_once = max(1, min(runs_a_node, cores // workers))
+        fewest = min(pool.slots)
+        at_once = max(1, min(runs_a_node, fewest // workers))
         return Placement(
-            workers, zero, 1 if spans else max(1, cores // at_once // workers), 0, spans
+            workers, zero, 1 if spans else max(1, fewest // at_once // workers), 0, spans
         )
     if workers > 1 and (zero == "auto" or "trainer.zero" not in fixed):
         needed = _stage_for(spec, workers, pool.gpu_gb)
@@ -110,7 +110,7 @@ def place(
     cores, sharers = min(cpus / gpus for cpus, gpus in pool.nodes), 1
     if workers == 1 and spec["parameters"] < _SMALL_PARAMETERS:
         sharers = max(1, min(_MOST_ON_A_GPU, math.ceil(runs / room), int(cores)))
-    cpus = int(cores / sharers) or _rounded_down(cores)
+    cpus: float = int(cores / sharers) or _rounded_down(cores)
     return Placement(workers, zero, cpus, _rounded_down(1 / sharers), spans)
 
 

@@ -13,9 +13,9 @@ from typing import Any
 import ray
 import torch
 import torch.distributed as dist
-from ray import train
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import barrier, broadcast_from_rank_zero
+from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
@@ -87,18 +87,19 @@ def run_team(member: Callable[[Team], Any], placement: Placement, strategy: str 
             trainer = DataParallelTrainer(
                 partial(_as_member, member, max(1, int(placement.cpus))),
                 backend_config=_Config(),
-                scaling_config=train.ScalingConfig(
+                scaling_config=ScalingConfig(
                     num_workers=placement.workers,
                     use_gpu=bool(placement.gpus),
                     resources_per_worker=resources,
                     placement_strategy=strategy,
                 ),
-                run_config=train.RunConfig(
+                run_config=RunConfig(
                     storage_path=unused,
-                    failure_config=train.FailureConfig(controller_failure_limit=0),
+                    failure_config=FailureConfig(controller_failure_limit=0),
                 ),
             )
-            return trainer.fit().return_value
+            result: Any = trainer.fit()
+            return result.return_value
         except WorkerGroupError as error:
             failures = [_failure(cause, rank) for rank, cause in error.worker_failures.items()]
             return min(failures, key=lambda failure: (failure.is_echo, failure.is_loss))
@@ -122,10 +123,12 @@ def _failure(cause: Exception, rank: int) -> Failure:
 
 
 def _as_member(member: Callable[[Team], Any], threads: int) -> Any:
-    context = train.get_context()
+    context = ray.train.get_context()
     rank, size = context.get_world_rank(), context.get_world_size()
     try:
         torch.set_num_threads(threads)
+        if not ray.get_gpu_ids():
+            os.environ["CUDA_VISIBLE_DEVICES"] = ""
         address = ray.util.get_node_ip_address()
         talk_over(address)
         listener = socket.create_server((address, 0)) if rank == 0 else None

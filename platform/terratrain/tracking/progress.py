@@ -65,6 +65,8 @@ class _View:
             elif announce and self.top.is_sweep and run.run_id not in self.ended:
                 self.ended.add(run.run_id)
                 say(f"{run.name}: {run.status} {run.message or _scores(run)}")
+            if run.status != RUNNING:
+                vars(run).pop("spec", None)  # a sweep has thousands, and it can be read again
         self.time_left = self._time_left()
         if announce and time.monotonic() - self.said_at > LOG_LINE_SECONDS:
             self.said_at = time.monotonic()

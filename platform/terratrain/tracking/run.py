@@ -204,19 +204,42 @@ class Run:
 
     @contextmanager
     def held(self) -> Iterator[IO[bytes]]:
-        """Keep others off the run. A request to stop lasts only as long as this."""
+        """Keep others off the run."""
         with ExitStack() as stack:
             lock = self._take_lock(stack)
-            stack.callback((self.folder / "stop").unlink, missing_ok=True)
-            (self.folder / "stop").unlink(missing_ok=True)
+            if not self._is_driven():
+                stack.enter_context(self._heeding_stops())
             yield lock
 
-    def _take_lock(self, stack: ExitStack) -> IO[bytes]:
+    @contextmanager
+    def driven(self) -> Iterator[None]:
+        """Answer for a run that others hold in turn, and that waits for them in between."""
+        with ExitStack() as stack:
+            self._take_lock(stack, "lock-driver")
+            stack.enter_context(self._heeding_stops())
+            yield
+
+    def _is_driven(self) -> bool:
+        if (path := self.folder / "lock-driver").exists():
+            with suppress(BlockingIOError), locked(path, wait=False):
+                return False
+        return path.exists()
+
+    @contextmanager
+    def _heeding_stops(self) -> Iterator[None]:
+        """A request to stop lasts only as long as this."""
+        (self.folder / "stop").unlink(missing_ok=True)
+        try:
+            yield
+        finally:
+            (self.folder / "stop").unlink(missing_ok=True)
+
+    def _take_lock(self, stack: ExitStack, name: str = "lock") -> IO[bytes]:
         is_near = self.refresh().owner.get("host", host_name()) == host_name()
         deadline = time.monotonic() + (_LOCK_PATIENCE_SECONDS if is_near else _NFS_LEASE_SECONDS)
         while time.monotonic() < deadline:
             with suppress(BlockingIOError):
-                return stack.enter_context(locked(self.folder / "lock", wait=False))
+                return stack.enter_context(locked(self.folder / name, wait=False))
             time.sleep(0.1)
         raise UserError(f"{self.run_id} is still running. Wait for it, or stop it first.")
 
@@ -245,7 +268,7 @@ class Run:
                 return time.time() - self.spec["created"] > _START_SECONDS
             return event.get("status", RUNNING) == RUNNING
 
-        if is_open():
+        if is_open() and not self._is_driven():
             with suppress(OSError), locked(self.folder / "lock", wait=False):
                 # Some cluster file systems do not show one node's locks to another.
                 if is_open() and not self._is_in_a_job():
