@@ -69,7 +69,7 @@ def main():
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}")
     parser.add_argument("--all", action="store_true", help=f"also {', '.join(LONG_ROWS)}")
     parser.add_argument("--only", default="", metavar="REGEX", help="of the contests' names")
-    parser.add_argument("--without", metavar="TEXT", help="in the names of our entrants")
+    parser.add_argument("--without", metavar="REGEX", help="of our entrants' names")
     parser.add_argument("--repeats", type=int, help="by default, what each contest asks for")
     parser.add_argument("--threads", type=int, default=1, help="of each process")
     parser.add_argument("--smoke", action="store_true", help="tiny inputs, once: no real figures")
@@ -91,7 +91,7 @@ def main():
                     continue
                 if options.without:
                     contest.ours = {
-                        k: v for k, v in contest.ours.items() if options.without not in k
+                        k: v for k, v in contest.ours.items() if not re.search(options.without, k)
                     }
                 played = play(contest, options.repeats or (1 if options.smoke else contest.repeats))
                 console.print(table(played))
