@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import fsspec
 import netCDF4
 import numpy as np
 import pandas as pd
@@ -18,6 +19,7 @@ from terratrain import UserError
 from terratrain.data.cube import Cube
 from terratrain.data.dates import date_in
 from terratrain.data.source import open_source
+from terratrain.data.table import read_table
 from terratrain.data.units import conversion
 
 TIME = pd.date_range("2001", periods=14, freq="MS")
@@ -392,6 +394,18 @@ def test_chunks_that_read_as_zero_are_reported(capsys):
     )
     assert terratrain.inspect("x.zarr")["mean"] == pytest.approx(float(data.v.mean()))
     assert "1 of the 2 chunks of 'v' are not in the store" in capsys.readouterr().err
+
+
+def test_tables_and_rasters_come_from_urls_and_globs():
+    files = fsspec.filesystem("memory")
+    for name in sorted(Path().glob(geotiff_files_of_packed_integers())):
+        files.put_file(str(name), f"/rasters/{name}")
+    assert terratrain.inspect("memory://rasters/*.tif", "v")["mean"] == pytest.approx(
+        np.nanmean(VALUES)
+    )
+    files.pipe({"/tables/1.csv": b"t;x\n1;2,5\n", "/tables/2.csv": b"A title\nt;x\n2;3,5\n"})
+    found = read_table("memory://tables/*.csv", {"x": ["x"]}, 10)
+    assert found.numbers(["x"])["x"].tolist() == [2.5, 3.5]
 
 
 def contradicting():

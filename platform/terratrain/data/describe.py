@@ -12,6 +12,7 @@ from terratrain.data.axes import (
     series_variables,
     static_variables,
     time_dimension,
+    under_names,
     variable_along_time,
     wrap_longitude,
 )
@@ -26,7 +27,7 @@ from terratrain.errors import UserError
 
 def inspect(source: str | Path, variable: str | None = None) -> dict[str, Any]:
     with open_source(source) as dataset:
-        return _describe(dataset, variable)
+        return _describe(under_names(dataset, [variable]), variable)
 
 
 def _describe(dataset: xr.Dataset, variable: str | None) -> dict[str, Any]:
