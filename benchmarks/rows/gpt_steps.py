@@ -9,7 +9,7 @@ from harness import Contest, Result, timed
 CASES = {
     "12k": (["model.layers=2", "model.width=20"], 300),
     "0.1M": (["model.layers=2", "model.width=64"], 150),
-    "3M": (["model=3m"], 16),
+    "3M": (["model=3m"], 12),
 }
 
 
@@ -51,7 +51,10 @@ def _products(dtype):
 def contests(folder, smoke):
     kinds = {dtype: partial(_products, dtype) for dtype in ("float32", "bfloat16")}
     yield Contest("matmul peak", kinds, unit="GFLOP")
-    data = [f"data.source={synthetic_cube(folder)}", "trainer.batch_size=64"]
+    data = [
+        f"data.source={synthetic_cube(folder, 'rows=12', 'columns=12')}",
+        "trainer.batch_size=64",
+    ]
     for size, (shape, steps) in list(CASES.items())[: 1 if smoke else None]:
         bf16 = bf16_pays([*data, *shape])
         peers = {

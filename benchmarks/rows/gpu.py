@@ -3,7 +3,6 @@
 Without a GPU it has no contests, but for `--smoke`, which tries the code on the CPU uncompiled.
 """
 
-import json
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -44,7 +43,7 @@ def _small_sizes(data, sizes, how, steps):
         compiled = f"trainer.compile={how['compiled']}"
         done = command("sweep", "gpt_scaling", *overrides, *grid, compiled, "--json")
         busy = reached = 0.0
-        for start, end in sorted(map(span, json.loads(done.output)["trials"])):
+        for start, end in sorted(map(span, done.json["trials"])):
             busy, reached = busy + max(end - max(start, reached), 0), max(reached, end)
         return Result(Cost(busy, busy), done.cost - Cost(busy, busy))
 

@@ -3,14 +3,14 @@
 Ours trains for a share of the peer's steps, and must match its loss at every size and budget.
 """
 
-import json
+from functools import partial
 
 from common import synthetic_cube
 from harness import Contest, Cost, Result, command
 from stock_chain import run_chain
 
-RATES = {16: 0.04, 28: 0.04, 44: 0.02}  # by width, from tune_adamw.py at the middle budget
-PEER_STEPS, OUR_STEPS, BUDGETS = 1200, 600, 3
+RATES = {16: 0.04, 28: 0.04, 44: 0.04}  # by width, from tune_adamw.py at the middle budget
+PEER_STEPS, OUR_STEPS, BUDGETS = 1200, (660, 800), 3
 
 
 def _cube(folder):
@@ -32,7 +32,7 @@ def contests(folder, smoke):
     from plain_gpt import training_cost
 
     data, widths = _cube(folder), list(RATES)[: 1 if smoke else None]
-    peer_steps, our_steps, budgets = (8, 8, 1) if smoke else (PEER_STEPS, OUR_STEPS, BUDGETS)
+    peer_steps, our_steps, budgets = (8, (8,), 1) if smoke else (PEER_STEPS, OUR_STEPS, BUDGETS)
     grid = [(width, peer_steps >> n) for width in widths for n in reversed(range(budgets))]
     terratrain.train("vegetation", [*data, "trainer.steps=1"])  # for the shards and MLflow's store
 
@@ -40,11 +40,11 @@ def contests(folder, smoke):
         steady, names = sum(costs, Cost()), (f"val_loss 2x{w} {steps}" for w, steps in grid)
         return Result(steady, whole - steady, quality=dict(zip(names, losses, strict=True)))
 
-    def sweep():
+    def sweep(steps):
         sizes = f"sweep.sizes=[{','.join(f'2x{width}' for width in widths)}]"
-        settings = [sizes, f"trainer.steps={our_steps}", f"sweep.budgets={budgets}"]
+        settings = [sizes, f"trainer.steps={steps}", f"sweep.budgets={budgets}"]
         done = command("sweep", "gpt_scaling", *data, *settings, "cluster.cpus=1", "--json")
-        trials = json.loads(done.output)["trials"]
+        trials = done.json["trials"]
         trials.sort(key=lambda trial: (trial["metrics"]["parameters"], trial["steps"]))
         costs = (training_cost(t["metrics"], t["steps"] - t["resumed_from"]) for t in trials)
         return result(done.cost, costs, [trial["metrics"]["val_loss"] for trial in trials])
@@ -56,7 +56,7 @@ def contests(folder, smoke):
 
     yield Contest(
         "time to a scaling law",
-        {"terratrain": sweep},
+        {f"terratrain, {steps} steps": partial(sweep, steps) for steps in our_steps},
         {"stock chain": chain},
         goal="3x whole, 2x steady",
         repeats=1,

@@ -59,7 +59,10 @@ def _cores_busy(overrides):
 
 
 def contests(folder, smoke):
-    data, steps = f"data.source={synthetic_cube(folder)}", 8 if smoke else 4000
+    data, steps = (
+        f"data.source={synthetic_cube(folder, 'rows=12', 'columns=12')}",
+        8 if smoke else 3000,
+    )
     job = [data, f"trainer.steps={steps}", f"trainer.validate_every={steps // 4}"]
     yield Contest(
         "cost of tracking",
@@ -69,7 +72,7 @@ def contests(folder, smoke):
         goal="a share under 0.01",
         repeats=1,
     )
-    job = [data, "model=527k", f"trainer.steps={3 if smoke else 20}"]
+    job = [data, "model=527k", f"trainer.steps={3 if smoke else 12}"]
     layouts = ("cluster.cpus=1", "cluster.cpus=2", "cluster.cpus=2 trainer.workers=2")
     entrants = {text: lambda text=text: _cores_busy([*job, *text.split()]) for text in layouts}
     yield Contest("threads", entrants, unit="steps", goal="no more than its cores", repeats=1)
