@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -21,7 +22,11 @@ BARE = 0  # the column in which MLflow puts bytes that come without a name. It m
 
 def _signature(table_columns: Sequence[str]) -> dict[str, str]:
     """MLflow drops the columns that it does not list, so it lists those of every form."""
-    types = {BARE: "binary", NETCDF: "binary", **dict.fromkeys(table_columns, "any")}
+    types: dict[Any, str] = {
+        BARE: "binary",
+        NETCDF: "binary",
+        **dict.fromkeys(table_columns, "any"),
+    }
     inputs = [{"name": name, "type": kind, "required": False} for name, kind in types.items()]
     parts = {
         "inputs": inputs,

@@ -220,7 +220,7 @@ class _Forwarder:
         except Exception as error:
             if error_code(error) != "RESOURCE_ALREADY_EXISTS":
                 raise
-        return self.client.get_experiment_by_name(name).experiment_id  # another was quicker
+        return self._experiment(wanted)  # another was quicker
 
     def _send_model(self, step: int) -> None:
         from mlflow.entities import LoggedModelOutput
