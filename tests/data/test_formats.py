@@ -267,6 +267,13 @@ def european_table_by_year_and_month():
 
 
 @layout
+def logger_table_with_dates_and_clock_times():
+    rows = plain().to_dataframe().reset_index().rename(columns={"lat": "Latitude (deg)"})
+    rows = rows.assign(Date=rows.time.dt.strftime("%d.%m.%Y"), time="00:00")
+    return table(rows.to_csv(sep="\t"))
+
+
+@layout
 def erddap_table_with_a_row_of_units():
     header, rows = plain().to_dataframe().to_csv(date_format="%FT%TZ").split("\n", 1)
     return table(f"{header}\nUTC,degrees_north,degrees_east,mm\n{rows}")
@@ -461,6 +468,7 @@ def test_dates_in_names(text, date):
         (1, "m s**-1", "km/h", 3.6),
         (1, "MJ m-2 day-1", "W m-2", 1e6 / 86400),
         (1013, "millibars", "Pa", 101300),
+        (25, "0.1 degC", "K", 275.65),
         (55, "%", "1", 0.55),
         (1, "US survey foot", "m", 1200 / 3937),
         (1, "Meters", "cm", 100),
