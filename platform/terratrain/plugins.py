@@ -1,7 +1,10 @@
 """Tasks and sweeps are found through entry points, ours like anyone's."""
 
+import ast
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
+from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from terratrain.environment import confine_caches, space_out_collections
@@ -23,6 +26,16 @@ def load_plugin(kind: str, name: str) -> Any:
     confine_caches()
     space_out_collections()
     return installed(kind)[name].load()
+
+
+def summary(kind: str, name: str) -> str:
+    """The first line of a plugin's docstring. Importing it for that would take seconds."""
+    point = installed(kind)[name]
+    origin = getattr(find_spec(point.module), "origin", None) or ""
+    body = ast.parse(Path(origin).read_bytes()).body if origin.endswith(".py") else []
+    own = [node for node in body if isinstance(node, ast.ClassDef) and node.name == point.attr]
+    text = ast.get_docstring(own[-1]) if own else load_plugin(kind, name).__doc__
+    return (text or "").strip().partition("\n")[0]
 
 
 def task_class(name: str) -> "type[Task]":

@@ -20,11 +20,12 @@ finally:
     ("arguments", "answer"),
     [
         ("--help", "Usage"),
+        ("tasks", "Forecast any variable"),
         ("train vegetation model.wdith=8", "Did you mean 'model.width'?"),
         ("prepare square trainer.stpes=8", "Did you mean 'trainer.steps'?"),
     ],
 )
-def test_help_and_typos_wait_for_no_large_library(arguments, answer):
+def test_help_lists_and_typos_wait_for_no_large_library(arguments, answer):
     command = [sys.executable, "-c", LOADED, *arguments.split()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert answer in done.stdout + done.stderr

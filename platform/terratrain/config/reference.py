@@ -19,7 +19,7 @@ from terratrain.config.overrides import dump, flatten, text_of
 from terratrain.config.presets import preset, preset_names
 from terratrain.config.settings import Settings
 from terratrain.errors import unknown
-from terratrain.plugins import installed, load_plugin, settings_class
+from terratrain.plugins import installed, load_plugin, settings_class, summary
 
 
 @dataclass
@@ -35,7 +35,7 @@ def tasks(name: str | None = None) -> dict[str, Any]:
     if name:
         return _described(name)
     return {
-        f"{kind}s": {one: _about(kind, one) for one in sorted(installed(kind))}
+        f"{kind}s": {one: summary(kind, one) for one in sorted(installed(kind))}
         for kind in ("task", "sweep")
     }
 
@@ -53,15 +53,11 @@ def _described(name: str) -> dict[str, Any]:
     return {
         "name": name,
         "kind": kind,
-        "about": _about(kind, name),
+        "about": summary(kind, name),
         "settings": [setting for setting in found if setting not in shared],
         "shared": [setting for setting in found if setting in shared],
         "presets": {key: names for key, group in groups.items() if (names := preset_names(group))},
     }
-
-
-def _about(kind: str, name: str) -> str:
-    return (load_plugin(kind, name).__doc__ or "").strip().partition("\n")[0]
 
 
 def _root(schema: type) -> type:

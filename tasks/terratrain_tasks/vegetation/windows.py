@@ -51,7 +51,7 @@ class Windows:
         scored_end: int,
     ) -> Arrays:
         """Only these windows' outlooks are computed: whole ones would crowd the stream's cache."""
-        series, variables = np.ascontiguousarray(record["values"]), len(self.shares)
+        series, variables = np.ascontiguousarray(record["values"]), record["values"].shape[2]
         now, later = (len(cells), self.context), (*leads.shape, self.context)
         arrays = {
             "values": np.empty((*now, variables), np.float32),
