@@ -11,11 +11,6 @@ from contextlib import contextmanager
 import terratrain  # noqa: F401  (turns telemetry off for the server too)
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
-
-
 @contextmanager
 def mlflow_server(folder, port):
     """It ends as in a power cut: every process at once, with SIGKILL."""

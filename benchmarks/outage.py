@@ -13,7 +13,8 @@ from unittest.mock import patch
 
 import terratrain
 from common import synthetic_cube, temporary_home
-from mlflow_server import free_port, mlflow_server
+from mlflow_server import mlflow_server
+from terratrain.hosts import free_port
 from terratrain.tracking.forward import read_cursor
 from terratrain.tracking.run import Run
 from terratrain.tracking.store import connect
@@ -47,7 +48,7 @@ def killed(settings, folder, port):
 
 if __name__ == "__main__":
     with temporary_home() as folder:
-        port = free_port()
+        port = free_port("127.0.0.1")
         os.environ["MLFLOW_TRACKING_URI"] = f"http://127.0.0.1:{port}"
         settings = [f"data.source={synthetic_cube(folder)}", f"trainer.steps={STEPS}"]
         times = {case: [] for case in (untracked, down, killed)}

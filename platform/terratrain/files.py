@@ -80,6 +80,11 @@ def digest(content: Any) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def check_format(content: dict[str, Any], supported: int, what: object) -> None:
     if content["format"] > supported:
         raise UserError(

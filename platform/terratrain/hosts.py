@@ -62,9 +62,12 @@ def is_listening(host: str, port: int) -> bool:
     return False
 
 
-def free_port() -> int:
+def free_port(host: str = "", wanted: int = 0) -> int:
+    """Any, or the one that is wanted, with an OSError if that is taken."""
     with socket.socket() as probe:
-        probe.bind(("", 0))
+        # A server may take over a port whose last connections still linger.
+        probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, bool(wanted))
+        probe.bind((host, wanted))
         return probe.getsockname()[1]
 
 

@@ -15,8 +15,9 @@ import numpy as np
 
 from terratrain.config.overrides import dump, flatten, merge, text_of
 from terratrain.errors import UserError
-from terratrain.files import atomic, digest
+from terratrain.files import atomic
 from terratrain.tracking.run import FINISHED, Run
+from terratrain_sweeps.ranking import rank
 from terratrain_sweeps.scaling.budget import flops_per_token, seconds_per_token
 from terratrain_sweeps.scaling.findings import Findings, analyse
 from terratrain_sweeps.scaling.points import Points, read_points, too_few
@@ -116,17 +117,14 @@ def advise(sweep: Run, flops: float | None = None, hours: float | None = None) -
 
 def _best_settings(runs: Sequence[Run]) -> list[Run]:
     """Where a grid tunes each size and length, the seeds of its best setting."""
-    by_point: dict[Any, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+    by_point: dict[tuple[int, int], list[Run]] = defaultdict(list)
     for run in runs:
-        setting = digest(run.spec["overrides"] | {"seed": None})
-        by_point[run.spec["parameters"], run.spec["tokens"]][setting].append(run)
-    return [
-        run
-        for settings in by_point.values()
-        for run in min(
-            settings.values(), key=lambda rs: np.mean([r.metrics["val_loss"] for r in rs])
-        )
-    ]
+        by_point[run.spec["parameters"], run.spec["tokens"]].append(run)
+    chosen = []
+    for rivals in by_point.values():
+        best = rank(rivals, "val_loss", "min")[0]
+        chosen += [run for run in rivals if run.run_id in best["run_ids"]]
+    return chosen
 
 
 def _points(runs: Sequence[Run], dropped: list[str], sweep: Run) -> Points:
@@ -151,10 +149,8 @@ def _device_seconds(run: Run) -> float:
 
 def _next_run(runs: Sequence[Run], findings: Findings) -> dict[str, Any]:
     """The nearest model that exists, with the steps that spend the same budget."""
-    import torch
-
     from terratrain.config.compose import compose, restore
-    from terratrain.models.build import build_task
+    from terratrain.models.build import outline_task
     from terratrain.models.folder import read_description
 
     plan, points = findings.recommendation, findings.points
@@ -162,8 +158,7 @@ def _next_run(runs: Sequence[Run], findings: Findings) -> dict[str, Any]:
     like = min(runs, key=lambda run: run.metrics["val_loss"])
     size = round(plan.parameters)
     settings = restore(merge(like.config, {"model": {"size": size, "width": None, "layers": None}}))
-    with torch.device("cpu" if settings.model.network else "meta"):
-        task = build_task(settings, read_description(like.model_folder)["facts"], like.folder)
+    task = outline_task(settings, read_description(like.model_folder)["facts"], like.folder)
     parameters = sum(parameter.numel() for parameter in task.parameters())
     cost = (seconds_per_token if plan.budget == "hours" else flops_per_token)(points)
     tokens_a_step = like.spec["tokens"] // like.spec["steps"]

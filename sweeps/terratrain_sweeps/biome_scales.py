@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -39,10 +38,6 @@ class BiomeScales(Sweep):
     _ensemble: "_Ensemble | None" = None
 
     def grid(self) -> list[Overrides]:
-        return self._grid
-
-    @cached_property
-    def _grid(self) -> list[Overrides]:
         """Levels and k that the user neither sets nor varies get their usual ranges."""
         varied = flatten(self.settings.grid)
         if self.base.task != "biomes":

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, PositiveFloat
@@ -42,10 +41,6 @@ class GPTScaling(Sweep):
     Settings = ScalingSettings
 
     def grid(self) -> list[Overrides]:
-        return self._grid
-
-    @cached_property
-    def _grid(self) -> list[Overrides]:
         self._check_keys()
         splits = [{"data.split": split} for split in dict.fromkeys(self.settings.splits or [])]
         others = super().grid()

@@ -19,7 +19,7 @@ class TrialQueue:
     """A sweep is one or more points, each crossed with the grid. Optuna picks the points."""
 
     def __init__(self, sweep: Sweep, run: Run) -> None:
-        self.sweep, self.run, self.grid = sweep, run, sweep.grid()
+        self.sweep, self.run, self.grid = sweep, run, sweep.cells
         self.points: list[Overrides] = []
         self.run_ids: dict[tuple[int, int], str] = {}  # by point and cell of the grid
         self.waiting: deque[tuple[int, Chain]] = deque()

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import statistics
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, make_dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 from pydantic import NonNegativeInt, PositiveInt
@@ -26,6 +25,7 @@ from terratrain.tracking.provenance import provenance
 from terratrain.tracking.run import FINISHED, OUT_OF_TIME, RUNNING, Run, Stopped
 from terratrain.training.scoring import is_brief_trial, score
 from terratrain_sweeps.plan import Chain, Overrides, Trial, check_count, combinations
+from terratrain_sweeps.ranking import rank, score_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -147,6 +147,15 @@ class Sweep:
     def points(self) -> int:
         return self.settings.samples if self.space() else 1
 
+    @cached_property
+    def cells(self) -> list[Overrides]:
+        """`grid`, worked out once."""
+        return self.grid()
+
+    @property
+    def trial_count(self) -> int:
+        return len(self.cells) * self.points
+
     def _settings_of(self, overrides: Overrides) -> RunSettings:
         if "task" in overrides:
             raise UserError("A sweep compares runs of one task. Take task out of the grid.")
@@ -172,15 +181,14 @@ class Sweep:
 
     def _examples(self) -> list[Overrides]:
         """The grid, at both ends of any sampled ranges: what can be checked before the start."""
-        grid = self.grid()
-        check_count(len(grid) * self.points)
+        check_count(self.trial_count)
         ends = {
             key: getattr(values, "choices", None) or (values.low, values.high)  # type: ignore[attr-defined]
             for key, values in self.space().items()
         }
         corners = range(max(map(len, ends.values()), default=1))
         points = [{key: values[n % len(values)] for key, values in ends.items()} for n in corners]
-        return [point | cell for point in points for cell in grid]
+        return [point | cell for point in points for cell in self.cells]
 
     def check(self) -> list[Trial]:
         from terratrain_sweeps.runner import check_resources
@@ -198,7 +206,7 @@ class Sweep:
         return {
             **dump(self._asked()),
             "first_overrides": dump(trial.overrides),
-            "trial_count": len(self.grid()) * self.points,
+            "trial_count": self.trial_count,
             **{
                 k: first[k] for k in ("about", "shards", "fingerprint", "source_state", "synthetic")
             },
@@ -212,7 +220,7 @@ class Sweep:
             | {key: trial.spec[key] for key in ("parameters", "steps", "config")}
             for trial in self.check()
         ]
-        return {"trial_count": len(self.grid()) * self.points, "trials": trials}
+        return {"trial_count": self.trial_count, "trials": trials}
 
     def execute(self, sweep: Run) -> None:
         """Run the trials that are not done, and record the best and the analysis."""
@@ -268,32 +276,10 @@ class Sweep:
         return run.status == FINISHED and self.settings.metric not in run.metrics
 
     def score(self, run: Run) -> float | None:
-        return run.metrics.get(self.settings.metric) if run.status == FINISHED else None
+        return score_of(run, self.settings.metric)
 
     def rank(self, runs: Sequence[Run]) -> list[dict[str, Any]]:
-        """Settings by their mean over seeds. One that lost a seed ranks after all that did not."""
-        sign = 1 if self.settings.mode == "min" else -1
-        by_setting: dict[str, list[Run]] = defaultdict(list)
-        for run in filter(lambda run: run.exists, runs):
-            by_setting[digest(_without_seed(run))].append(run)
-        ranking = []
-        for seeds in by_setting.values():
-            scores = {run.run_id: s for run in seeds if (s := self.score(run)) is not None}
-            if scores:
-                ranking.append(
-                    {
-                        "overrides": _without_seed(seeds[0]),
-                        "mean": statistics.fmean(scores.values()),
-                        "spread": statistics.pstdev(scores.values()),
-                        "unfinished": len(seeds) - len(scores),
-                        "run_ids": sorted(scores, key=lambda run_id: sign * scores[run_id]),
-                    }
-                )
-        return sorted(ranking, key=lambda entry: (entry["unfinished"] > 0, sign * entry["mean"]))
-
-
-def _without_seed(run: Run) -> Overrides:
-    return {key: value for key, value in run.spec["overrides"].items() if key != "seed"}
+        return rank(runs, self.settings.metric, self.settings.mode)
 
 
 def _no_result(runs: Sequence[Run]) -> Exception:

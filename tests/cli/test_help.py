@@ -42,9 +42,10 @@ def check(arguments):
 
 @pytest.mark.parametrize("name", cli.commands)
 def test_each_commands_help_has_an_example_that_parses(name, run_cli):
-    assert f"Example: terratrain {name}" in run_cli(name, "--help")[1]
-    for example in re.findall(r"Example: terratrain (.*)", cli.commands[name].help):
-        check(arguments_of(example))
+    assert f"\n  {name} " in run_cli("--help")[1]
+    (example,) = re.findall(rf"Example: terratrain ({name}.*)", cli.commands[name].help)
+    assert example in run_cli(name, "--help")[1]
+    check(arguments_of(example))
 
 
 @pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)

@@ -9,7 +9,8 @@ import yaml
 
 import terratrain
 from helpers import ROOT, carry_on, cli_json, new_run, run_past, series, start, trained, wait_until
-from mlflow_server import free_port, mlflow_server
+from mlflow_server import mlflow_server
+from terratrain.hosts import free_port
 from terratrain.tracking import journal
 from terratrain.tracking.run import Run
 from terratrain.tracking.store import connect
@@ -113,7 +114,7 @@ def test_the_next_command_marks_a_dead_run_and_no_live_one():
 
 @pytest.mark.slow
 def test_a_server_that_is_down_or_dies_loses_nothing(tmp_path, monkeypatch):
-    port = free_port()
+    port = free_port("127.0.0.1")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://127.0.0.1:{port}")
     never_up = start("train", "line", "--json")
     output, progress = never_up.communicate()

@@ -9,10 +9,9 @@ from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 
 from terratrain.config.settings import ClusterSettings
-from terratrain.environment import core_count, folder_in_home, home
+from terratrain.environment import JOB_VARIABLE, core_count, folder_in_home, home
 from terratrain.errors import UserError, explain
 from terratrain.files import locked, without_credentials, write_json
-from terratrain.jobs.job import JOB_VARIABLE
 from terratrain.launch.ray import check_ray_address, is_embedded, ray_running
 from terratrain.plugins import installed, load_plugin
 from terratrain.tracking.store import mlflow_client, tracking_uri, why_out_of_reach

@@ -2,7 +2,6 @@
 
 import getpass
 import signal
-import socket
 import time
 from contextlib import ExitStack, suppress
 
@@ -12,7 +11,7 @@ from terratrain.console import say
 from terratrain.environment import confine_caches, folder_in_home
 from terratrain.errors import RunError, UserError, explain
 from terratrain.files import without_credentials
-from terratrain.hosts import host_name
+from terratrain.hosts import free_port, host_name
 from terratrain.tracking.follow import Follower
 from terratrain.tracking.owner import LOOPBACK, Owner
 from terratrain.tracking.server import check_alive, serving
@@ -35,7 +34,7 @@ def serve(port: int | None) -> None:
             if is_embedded() and (owner := Owner.find()):
                 _show(owner, f"already served by `terratrain ui` on {owner.host}")
                 return
-            owner = Owner(host_name(), _free_port(port))
+            owner = Owner(host_name(), _port_for(port))
             server = stack.enter_context(serving(owner))
             if is_embedded():
                 stack.enter_context(owner.announced())
@@ -56,10 +55,10 @@ def _keep_up(follower: Follower) -> None:
         say(explain(error))
 
 
-def _free_port(wanted: int | None) -> int:
+def _port_for(wanted: int | None) -> int:
     for port in [wanted] if wanted else [_USUAL_PORT, 0]:
-        with suppress(OSError), socket.create_server((LOOPBACK, port)) as probe:
-            return probe.getsockname()[1]
+        with suppress(OSError):
+            return free_port(LOOPBACK, port)
     raise UserError(f"Port {wanted} is in use. Choose another, or leave out --port.")
 
 

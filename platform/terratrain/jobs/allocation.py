@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Any
 
 from terratrain.config.overrides import Config, merge
 from terratrain.config.settings import ClusterSettings
-from terratrain.environment import core_count
+from terratrain.environment import JOB_VARIABLE, core_count
 from terratrain.errors import RunError, explain
 from terratrain.files import read_json, without_credentials, write_json
 from terratrain.hosts import address_toward, free_port, host_name, own_address, talk_over
-from terratrain.jobs.job import JOB_VARIABLE, with_credentials
+from terratrain.jobs.job import with_credentials
 from terratrain.launch.failures import Failure
 from terratrain.tracking.run import Run
 

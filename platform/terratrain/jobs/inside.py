@@ -11,13 +11,13 @@ from typing import Any
 
 from terratrain.config.overrides import Config, merge
 from terratrain.console import say
-from terratrain.environment import home
+from terratrain.environment import JOB_VARIABLE, home
 from terratrain.errors import RunError, UserError, explain
 from terratrain.jobs.allocation import Allocation
-from terratrain.jobs.job import JOB_VARIABLE, Job, with_credentials
+from terratrain.jobs.job import Job, with_credentials
 from terratrain.jobs.slurm import REQUEUE
-from terratrain.jobs.submit import NETWORK
 from terratrain.launch.signals import stop_message
+from terratrain.models.folder import NETWORK_FILE
 from terratrain.tracking.run import FINISHED, Run
 
 _OUT_OF_TURN = stop_message(signal.SIGUSR1)
@@ -56,7 +56,7 @@ def _with_own_network(job: Job, request: dict[str, Any]) -> dict[str, Any]:
 
     model = request["config"]["model"]
     if model["network"]:
-        model["network"] = f"{job.folder / NETWORK}:{split_reference(model['network'])[1]}"
+        model["network"] = f"{job.folder / NETWORK_FILE}:{split_reference(model['network'])[1]}"
     return request
 
 

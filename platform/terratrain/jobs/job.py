@@ -20,7 +20,6 @@ from terratrain.files import check_format, read_json, without_credentials, write
 from terratrain.tracking.run import Run
 
 FORMAT = 1
-JOB_VARIABLE = "TERRATRAIN_JOB"  # inside a job, its folder
 URLS_VARIABLE = "TERRATRAIN_URLS"  # those that hold credentials, which no file may
 
 

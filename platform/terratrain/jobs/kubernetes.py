@@ -11,10 +11,10 @@ from typing import Any
 
 import yaml
 
-from terratrain.environment import NO_TELEMETRY
+from terratrain.environment import JOB_VARIABLE, NO_TELEMETRY
 from terratrain.errors import UserError
 from terratrain.files import without_credentials
-from terratrain.jobs.job import JOB_VARIABLE, Job
+from terratrain.jobs.job import Job
 from terratrain.jobs.program import call
 
 Manifest = dict[str, Any]

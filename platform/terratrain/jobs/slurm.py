@@ -8,10 +8,10 @@ from pathlib import Path
 from shlex import join, quote
 
 from terratrain.config.settings import ClusterSettings
-from terratrain.environment import home
+from terratrain.environment import JOB_VARIABLE, home
 from terratrain.errors import UserError
 from terratrain.hosts import slurm_job, slurm_state
-from terratrain.jobs.job import JOB_VARIABLE, URLS_VARIABLE, Job
+from terratrain.jobs.job import URLS_VARIABLE, Job
 from terratrain.jobs.program import call, require
 
 REQUEUE = "requeue"  # a job leaves this file in its folder to ask for another turn

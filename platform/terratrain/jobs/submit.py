@@ -17,10 +17,10 @@ from terratrain.errors import UserError
 from terratrain.files import atomic, remove
 from terratrain.jobs.freeze import freeze_code
 from terratrain.jobs.job import Job, find
+from terratrain.models.folder import NETWORK_FILE
 from terratrain.tracking.provenance import provenance
 from terratrain.tracking.run import RUNNING, new_id
 
-NETWORK = "network.py"
 _CPUS_A_GPU = 4
 
 
@@ -132,7 +132,7 @@ def _fill(job: Job, folder: Path) -> None:
         from terratrain.models.network import split_reference
 
         try:
-            shutil.copyfile(split_reference(network)[0], folder / NETWORK)
+            shutil.copyfile(split_reference(network)[0], folder / NETWORK_FILE)
         except OSError as error:
             raise UserError(f"Cannot read model.network={network}: {error.strerror}.") from None
     job.write(folder)

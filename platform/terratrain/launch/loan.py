@@ -17,6 +17,7 @@ from tempfile import TemporaryDirectory
 from typing import TypeVar
 from uuid import uuid4
 
+from terratrain.background import repeating
 from terratrain.data.shards import MANIFEST, Shards
 from terratrain.errors import RunError, explain
 from terratrain.files import remove
@@ -57,7 +58,7 @@ def lent(work: Work, storage: str | None) -> Iterator[Work]:
             _insist(mirror.push)
             shards = _insist(partial(_publish, link.shards, storage))
             links.append(dataclasses.replace(link, shards=shards))
-        with _repeating(follow):
+        with _transferring(follow):
             yield dataclasses.replace(work, in_turn=links, loan=loan)
         for mirror in mirrors:
             _insist(mirror.clear)
@@ -120,27 +121,22 @@ def borrowed(work: Work, scratch: Path, is_leader: bool = True) -> Iterator[Borr
         here = Borrowed(dataclasses.replace(work, in_turn=links), mirrors)
         if is_leader:
             here.pull()
-        with _repeating(here.report) if is_leader else ExitStack():
+        with _transferring(here.report) if is_leader else ExitStack():
             yield here
 
 
 @contextmanager
-def _repeating(transfer: Callable[[], None]) -> Iterator[None]:
+def _transferring(transfer: Callable[[], None]) -> Iterator[None]:
     """Now and then while the block runs, and for certain once after it."""
-    ended = threading.Event()
 
-    def repeat() -> None:
-        while not ended.wait(_PAUSE_SECONDS):
-            with suppress(Exception):  # training goes on through an outage
-                transfer()
+    def try_once() -> None:
+        with suppress(Exception):  # training goes on through an outage
+            transfer()
 
-    thread = threading.Thread(target=repeat, daemon=True)
-    thread.start()
     try:
-        yield
+        with repeating(try_once, _PAUSE_SECONDS):
+            yield
     finally:
-        ended.set()
-        thread.join()
         _insist(transfer)
 
 

@@ -6,7 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
 from safetensors import safe_open
 
 from terratrain.config.compose import compose
@@ -17,9 +16,9 @@ from terratrain.data.prepare import is_complete, prepare
 from terratrain.data.shards import Shards
 from terratrain.errors import UserError
 from terratrain.files import digest, without_credentials
-from terratrain.models.build import INITIAL_WEIGHTS, build_task
-from terratrain.models.folder import WEIGHTS, read_description
-from terratrain.models.network import NETWORK_FILE, split_reference
+from terratrain.models.build import outline_task
+from terratrain.models.folder import INITIAL_WEIGHTS, NETWORK_FILE, WEIGHTS, read_description
+from terratrain.models.network import split_reference
 from terratrain.models.registry import find_model
 from terratrain.models.weights import save_tensors
 from terratrain.task import Task
@@ -50,12 +49,8 @@ def inherited(task: str, init_from: str | None) -> Config:
 
 
 def checked_task(settings: Settings, shards: Shards, folder: Path | None = None) -> Task:
-    """The task, once it is known that it can train.
-
-    Its weights take no memory, unless they are a user's network, which the task may want to try.
-    """
-    with torch.device("cpu" if settings.model.network else "meta"):
-        task = build_task(settings, shards.facts, folder)
+    """The task in outline, once it is known that it can train."""
+    task = outline_task(settings, shards.facts, folder)
     check_setup(task)
     return task
 

@@ -10,11 +10,10 @@ from safetensors.torch import load_file
 
 from terratrain.config.settings import Settings
 from terratrain.errors import UserError
-from terratrain.models.network import NETWORK_FILE, split_reference
+from terratrain.models.folder import INITIAL_WEIGHTS, NETWORK_FILE
+from terratrain.models.network import split_reference
 from terratrain.plugins import task_class
 from terratrain.task import Task
-
-INITIAL_WEIGHTS = "initial.safetensors"
 
 
 def build_task(settings: Settings, facts: dict[str, Any], folder: Path | None = None) -> Task:
@@ -35,6 +34,12 @@ def build_task(settings: Settings, facts: dict[str, Any], folder: Path | None = 
         for name in names:
             parameters[name].requires_grad = False
     return task
+
+
+def outline_task(settings: Settings, facts: dict[str, Any], folder: Path | None = None) -> Task:
+    """Its weights take no memory, unless they are a user's network, which the task may try."""
+    with torch.device("cpu" if settings.model.network else "meta"):
+        return build_task(settings, facts, folder)
 
 
 def initial_weights(folder: Path) -> dict[str, torch.Tensor]:

@@ -24,11 +24,12 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS = "terratrain.json", "weights.safetensors"
+# Copies, in a run's folder, of what could change under it. A model has the first too.
+NETWORK_FILE, INITIAL_WEIGHTS = "network.py", "initial.safetensors"
 
 
 def save_model(task: Task, run: Run, steps: int) -> None:
     from terratrain.models.mlflow_files import write_mlflow_files
-    from terratrain.models.network import NETWORK_FILE
     from terratrain.models.weights import save_tensors
 
     merit = task.merit(run.metrics)

@@ -13,8 +13,6 @@ from terratrain.config.settings import ModelSettings
 from terratrain.errors import UserError, explain, unknown
 from terratrain.files import digest
 
-NETWORK_FILE = "network.py"
-
 
 def build_network(
     model: ModelSettings, default: Callable[..., nn.Module], **sizes: Any

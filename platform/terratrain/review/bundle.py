@@ -13,12 +13,12 @@ from typing import Any
 
 from terratrain.environment import folder_in_home, home
 from terratrain.errors import UserError, is_disk_full
-from terratrain.files import atomic, check_format, read_json
+from terratrain.files import atomic, check_format, read_json, sha256
+from terratrain.models.folder import NETWORK_FILE
 from terratrain.redact import redacted, redacted_json
-from terratrain.review.recall import NETWORK, OWN_FILES, Named, artifacts, find, trials_of
+from terratrain.review.recall import OWN_FILES, Named, artifacts, find, trials_of
 from terratrain.tracking import journal
 from terratrain.tracking.forwarder import forwarding
-from terratrain.tracking.run import FORMAT as RUN_FORMAT
 from terratrain.tracking.run import RUNNING, Run
 
 FORMAT = 1
@@ -49,7 +49,7 @@ def export(run_id: Named, output: str | Path | None = None) -> dict[str, Any]:
                 name = f"{member.run_id}/{name}"
                 if isinstance(content, Path):
                     bundle.write(content, name, zipfile.ZIP_STORED)
-                    checksums[name] = _sha256(content)
+                    checksums[name] = sha256(content)
                 else:
                     bundle.writestr(name, content)
                     checksums[name] = hashlib.sha256(content.encode()).hexdigest()
@@ -60,11 +60,6 @@ def export(run_id: Named, output: str | Path | None = None) -> dict[str, Any]:
 
 def _is_bundle(path: Path) -> bool:
     return zipfile.is_zipfile(path) and zipfile.Path(path, _MANIFEST).exists()
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _contents(run: Run, is_alone: bool) -> Iterator[tuple[str, str | Path]]:
@@ -86,7 +81,7 @@ def _contents(run: Run, is_alone: bool) -> Iterator[tuple[str, str | Path]]:
         name = path.relative_to(run.folder).as_posix()
         if path.suffix == ".json":
             yield name, json.dumps(redacted_json(read_json(path)))
-        elif path.name == NETWORK or path.suffix in (".html", ".csv"):
+        elif path.name == NETWORK_FILE or path.suffix in (".html", ".csv"):
             yield name, redacted(path.read_text(encoding="utf-8"))
         else:
             yield name, path
@@ -150,7 +145,7 @@ def import_run(bundle: str | Path) -> dict[str, Any]:
             folder.rename(places[folder])
     run = Run.find(run_id)
     with forwarding(run):
-        code = [str(file) for place in places.values() for file in place.glob(NETWORK)]
+        code = [str(file) for place in places.values() for file in place.glob(NETWORK_FILE)]
     return described | {"folder": str(run.folder), "model_uri": run.model_uri, "code": code}
 
 
@@ -169,7 +164,7 @@ def _unpack(path: Path, staging: Path) -> str:
         if size > shutil.disk_usage(staging).free:
             raise UserError(f"{path} unpacks to {size / 1e9:.1f} GB, more than {home()} has free.")
         for name, checksum in manifest["sha256"].items():
-            if _sha256(Path(bundle.extract(name, staging))) != checksum:
+            if sha256(Path(bundle.extract(name, staging))) != checksum:
                 raise ValueError(f"{name} does not match its checksum")
     return manifest["run_id"]
 
@@ -181,7 +176,6 @@ def _require_id(text: str) -> None:
 
 def _checked(run: Run) -> Run:
     """Other commands read every run in a home, and follow the ids and paths in its journal."""
-    check_format(run.spec, RUN_FORMAT, run.run_id)
     run.refresh()
     if not (run.name and run.spec["created"] > 0 and run.spec["versions"] and run.journal.exists()):
         raise ValueError(f"the record of {run.run_id} is not whole")

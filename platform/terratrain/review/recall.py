@@ -12,6 +12,7 @@ from terratrain.config.overrides import merge, parse
 from terratrain.config.settings import RESUMABLE_KEYS, Settings
 from terratrain.environment import home
 from terratrain.errors import UserError
+from terratrain.models.folder import INITIAL_WEIGHTS, NETWORK_FILE
 from terratrain.plugins import settings_class
 from terratrain.results import RunResult, SweepResult, differing
 from terratrain.tracking import journal
@@ -25,8 +26,7 @@ if TYPE_CHECKING:
 
 Named = str | RunResult | SweepResult
 
-NETWORK = "network.py"
-OWN_FILES = (NETWORK, "initial.safetensors")  # a run's copies of what could change under it
+OWN_FILES = (NETWORK_FILE, INITIAL_WEIGHTS)
 _FREE_KEYS = (
     *("data.*", "name", "experiment", "tags*", "cluster.cpus"),  # the fingerprint checks the data
     *(key for key in RESUMABLE_KEYS if key.startswith("trainer.")),

@@ -11,10 +11,10 @@ import numpy as np
 from terratrain.config.overrides import merge, split
 from terratrain.console import say
 from terratrain.launch.start import carry_on
+from terratrain.models.folder import NETWORK_FILE
 from terratrain.results import RunResult, differing
 from terratrain.review.curves import losses
 from terratrain.review.recall import (
-    NETWORK,
     OWN_FILES,
     Named,
     changes_in_code,
@@ -91,7 +91,7 @@ def _create_again(first: Run, texts: dict[str, str]) -> Run:
     as_given = {"init_from": settings.init_from, "model": {"network": settings.model.network}}
     if settings.model.network:
         settings.model.network = (
-            f"{first.folder / NETWORK}:{split_reference(settings.model.network)[1]}"
+            f"{first.folder / NETWORK_FILE}:{split_reference(settings.model.network)[1]}"
         )
     settings.init_from = None
     settings.tags["rerun_of"] = first.run_id

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from terratrain.background import repeating
 from terratrain.environment import home
 from terratrain.files import check_format, read_json, write_json
 from terratrain.hosts import host_name, is_listening
@@ -52,22 +52,16 @@ class Owner:
 
     @contextmanager
     def announced(self) -> Iterator[None]:
-        ended = threading.Event()
-
         def beat() -> None:
             write_json(_record(), {"format": FORMAT, "time": time.time(), **asdict(self)})
 
-        def keep_beating() -> None:
-            while not ended.wait(_BEAT_SECONDS):
-                with suppress(OSError):
-                    beat()
+        def try_to_beat() -> None:
+            with suppress(OSError):
+                beat()
 
         beat()
-        heart = threading.Thread(target=keep_beating, daemon=True)
-        heart.start()
         try:
-            yield
+            with repeating(try_to_beat, _BEAT_SECONDS):
+                yield
         finally:
-            ended.set()
-            heart.join()
             _record().unlink(missing_ok=True)

@@ -1,6 +1,5 @@
 """Show a run or a sweep as its journals grow, wherever its workers are."""
 
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
@@ -10,6 +9,7 @@ from rich.console import Group, RenderableType
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
+from terratrain.background import repeating
 from terratrain.console import LOG_LINE_SECONDS, is_live, live_display, say
 from terratrain.metrics import is_loss
 from terratrain.tracking.run import FINISHED, RUNNING, Run
@@ -20,22 +20,17 @@ _ROWS = 15
 @contextmanager
 def showing_progress(run: Run) -> Iterator[None]:
     view = _View(Run(run.folder))
-    ended = threading.Event()
     with live_display() if is_live() else nullcontext() as show:
 
         def follow() -> None:
-            while not ended.wait(0.5):
-                view.update(announce=show is None)
-                if show:
-                    show(view.render())
+            view.update(announce=show is None)
+            if show:
+                show(view.render())
 
-        thread = threading.Thread(target=follow, daemon=True)
-        thread.start()
         try:
-            yield
+            with repeating(follow, 0.5):
+                yield
         finally:
-            ended.set()
-            thread.join()
             view.update(announce=show is None)
 
 

@@ -12,6 +12,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from terratrain.environment import JOB_VARIABLE
 from terratrain.files import read_json
 from terratrain.plugins import installed, task_class
 from terratrain.redact import redacted
@@ -33,7 +34,7 @@ def versions(task: str) -> dict[str, str]:
 
 def provenance(task: str) -> dict[str, Any]:
     """As of now. `code` is of the repositories that hold the working directory and the task."""
-    if job := os.environ.get("TERRATRAIN_JOB"):  # whose code is that of the day it was submitted
+    if job := os.environ.get(JOB_VARIABLE):  # whose code is that of the day it was submitted
         return read_json(Path(job, "job.json"))["provenance"] | {"versions": versions(task)}
     package = _package_of(task)
     folders = [Path.cwd(), *([] if "site-packages" in package.parts else [package.parent])]

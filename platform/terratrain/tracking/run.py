@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from terratrain.config.overrides import Config, merge
-from terratrain.environment import folder_in_home, home
+from terratrain.environment import JOB_VARIABLE, folder_in_home, home
 from terratrain.errors import UserError, explain
 from terratrain.files import atomic, check_format, locked, read_json, write_json
 from terratrain.hosts import host_name, slurm_state
@@ -283,5 +283,5 @@ class Run:
 
 
 def _this_process() -> dict[str, str]:
-    job = os.getenv("SLURM_JOB_ID") if os.getenv("TERRATRAIN_JOB") else None
+    job = os.getenv("SLURM_JOB_ID") if os.getenv(JOB_VARIABLE) else None
     return {"host": host_name()} | ({"slurm_job": job} if job else {})

@@ -10,7 +10,7 @@ from typing import IO, TYPE_CHECKING
 from unittest.mock import patch
 from urllib.parse import quote, unquote
 
-from terratrain.environment import folder_in_home, home
+from terratrain.environment import JOB_VARIABLE, folder_in_home, home
 from terratrain.errors import RunError, UserError
 from terratrain.files import locked, without_credentials
 from terratrain.tracking.owner import LOOPBACK, Owner
@@ -44,7 +44,7 @@ def why_out_of_reach() -> str | None:
     """SQLite is not safe to share among hosts, so jobs and other login nodes leave it alone."""
     if not is_embedded():
         return None
-    if os.environ.get("TERRATRAIN_JOB"):
+    if os.environ.get(JOB_VARIABLE):
         return "A job cannot open the embedded MLflow store. Name a model by its run's id."
     if (owner := Owner.find()) and not owner.is_here:
         return (

@@ -2,11 +2,11 @@
 
 import subprocess
 import threading
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, suppress
 
 import psutil
 
+from terratrain.background import in_background
 from terratrain.tracking.run import Run
 
 _EVERY_SECONDS = 30
@@ -17,28 +17,20 @@ _GPU_FIELDS = {
 }
 
 
-@contextmanager
-def recording_system(run: Run) -> Iterator[None]:
+def recording_system(run: Run) -> AbstractContextManager[None]:
     """Now and then, and at the block's end. Use it on the host that writes the journal."""
-    ended = threading.Event()
 
     def log(values: dict[str, float]) -> None:
         with suppress(OSError):  # a full disk is the training's to report
             run.log("system", values=values)
 
-    def record() -> None:
+    def record(ended: threading.Event) -> None:
         psutil.cpu_percent()  # each call measures from this thread's last
         while not ended.wait(_EVERY_SECONDS):
             log(_of_host() | _of_gpus())
         log(_of_host())  # the GPUs are idle by now
 
-    recorder = threading.Thread(target=record, daemon=True)
-    recorder.start()
-    try:
-        yield
-    finally:
-        ended.set()
-        recorder.join()
+    return in_background(record)
 
 
 def _of_host() -> dict[str, float]:

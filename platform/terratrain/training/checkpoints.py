@@ -10,7 +10,15 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from terratrain.errors import UserError
-from terratrain.files import atomic, check_format, read_json, remove, remove_drafts, write_json
+from terratrain.files import (
+    atomic,
+    check_format,
+    read_json,
+    remove,
+    remove_drafts,
+    sha256,
+    write_json,
+)
 from terratrain.models.weights import save_tensors
 from terratrain.tracking.run import Run
 
@@ -33,11 +41,6 @@ def _folders(run: Run) -> list[Path]:
     return sorted(run.folder.glob("checkpoints/step-*"), reverse=True)
 
 
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def weights_digest(weights: Mapping[str, Tensor]) -> str:
     checksum = hashlib.sha256()
     for name, tensor in sorted(weights.items()):
@@ -57,7 +60,7 @@ def save(run: Run, checkpoint: Checkpoint, keep: int) -> None:
         description = {
             "format": FORMAT,
             "step": checkpoint.step,
-            "sha256": _sha256(draft / _TENSORS),
+            "sha256": sha256(draft / _TENSORS),
         }
         write_json(draft / _DESCRIPTION, description)
     run.log("checkpoint", step=checkpoint.step)
@@ -100,7 +103,7 @@ def _is_whole(folder: Path) -> bool:
     try:
         description = read_json(folder / _DESCRIPTION)
         check_format(description, FORMAT, folder)
-        return description["sha256"] == _sha256(folder / _TENSORS)
+        return description["sha256"] == sha256(folder / _TENSORS)
     except (FileNotFoundError, ValueError, KeyError, TypeError):
         return False
 
