@@ -106,3 +106,15 @@ def test_a_notebook_gets_live_progress_and_plots(monkeypatch):
     finally:
         shell.clear_instance()
     assert any("/12" in data.get("text/html", "") for data in shown)
+
+
+def test_the_manuals_links_lead_somewhere_and_the_readme_names_every_page():
+    for page_path in PAGES:
+        assert page_path.name in PAGES[0].read_text() or page_path == PAGES[0]
+        for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page_path.read_text()):
+            target = page_path.parent / name if name else page_path
+            assert target.exists(), (page_path.name, name)
+            if anchor:
+                headings = re.findall(r"(?m)^#+ (.*)", target.read_text().lower())
+                anchors = [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings]
+                assert anchor in anchors, (page_path.name, name, anchor)

@@ -87,7 +87,9 @@ def _choices(annotation: Any) -> list[str]:
     if get_origin(annotation) is Literal:
         return list(map(text_of, get_args(annotation)))
     named = [choice for inner in get_args(annotation) for choice in _choices(inner)]
-    return ["true", "false"] * bool(named and bool in get_args(annotation)) + named
+    return ["true", "false"] * bool(named and bool in get_args(annotation)) + [
+        *dict.fromkeys(named)
+    ]
 
 
 @cache
