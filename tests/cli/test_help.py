@@ -60,6 +60,20 @@ def test_that_check_can_fail(line):
         check(shown_commands(f"```\nterratrain {line}\n```")[0])
 
 
+@pytest.mark.parametrize(
+    ("typed", "fix"),
+    [
+        ("cube.nc", "Write data.source=cube.nc"),
+        ("mine.yaml", "Write config=mine.yaml"),
+        ("--steps", "write KEY=VALUE"),
+    ],
+)
+def test_a_setting_in_the_wrong_form_is_told_the_right_one(typed, fix, run_cli):
+    Path(typed).touch()
+    code, _, error = run_cli("train", "line", typed)
+    assert code == 2 and fix in error
+
+
 def test_the_settings_page_is_current_and_explains_everything():
     text = page()
     assert not re.findall(r"(?m)^\| `(\S+)` \| `.*` \| +(?:\(.*\) )?\|$", text), "need a comment"

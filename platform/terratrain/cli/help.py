@@ -1,4 +1,6 @@
-"""`terratrain --help`: the commands in the order in which a user comes to need them."""
+"""What helps a user find the right command, and write it in the right way."""
+
+from typing import Any
 
 import click
 
@@ -12,7 +14,15 @@ SECTIONS = {
 }
 
 
-class SectionedGroup(click.Group):
+class HelpfulGroup(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.NoSuchOption as error:
+            if error.ctx and any(one.name == "overrides" for one in error.ctx.command.params):
+                error.message += " Settings take no dashes: write KEY=VALUE, as in seed=1."
+            raise
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         width = max(map(len, self.commands))
         for title, names in SECTIONS.items():

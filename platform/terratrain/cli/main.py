@@ -12,7 +12,7 @@ import click
 import terratrain
 from terratrain.cli import cluster, review, tracking
 from terratrain.cli.completion import complete_arguments, script
-from terratrain.cli.help import SectionedGroup, keep_examples_whole
+from terratrain.cli.help import HelpfulGroup, keep_examples_whole
 from terratrain.cli.output import command_output
 from terratrain.errors import RunError, UserError, explain
 
@@ -21,7 +21,7 @@ _output = click.option("-o", "--output", required=True, type=Path, help="The fil
 
 
 @click.group(
-    cls=SectionedGroup,
+    cls=HelpfulGroup,
     commands={
         **tracking.commands.commands,
         **cluster.commands.commands,

@@ -22,6 +22,10 @@ _SIZE_IS_FLAT = (
     "The loss has reached a floor in model size: larger models do no better. "
     "Add smaller sizes, or train for longer on more distinct data."
 )
+_SIZE_PAYS_LATE = (
+    "Larger models pull ahead only in the longest runs, so the others are too short for a law. "
+    "Train for longer."
+)
 _DATA_RISES = (
     "The loss rises again with more tokens, as when models overfit repeated data. "
     "Train for fewer epochs, or on more distinct data."
@@ -44,7 +48,9 @@ def find_doubts(points: Points, plain: Fit, fit: Fit, check: Check | None) -> li
 def _of_trends(points: Points, fit: Fit) -> Iterator[str]:
     size_term, data_term = fit.law.size_term(points.parameters), fit.law.data_term(points.tokens)
     rises, flat = _trend(points.parameters, points.loss - data_term, points.loss)
-    if rises or flat:
+    if (rises or flat) and _size_pays_in_the_longest(points):
+        yield _SIZE_PAYS_LATE
+    elif rises or flat:
         yield _SIZE_RISES if rises else _SIZE_IS_FLAT
     rises, flat = _trend(points.tokens, points.loss - size_term, points.loss)
     if rises or _some_sizes_overfit(points, fit.scatter):
@@ -69,6 +75,13 @@ def _trend(axis: np.ndarray, rest: np.ndarray, loss: np.ndarray) -> tuple[bool, 
     middle, *upper = medians[(count - 1) // 2 :]
     stops_falling = middle - np.mean(upper[-2:]) < max(_LEAST_LATE_GAIN, noise)
     return bool(rises), bool(never_falls or stops_falling)
+
+
+def _size_pays_in_the_longest(points: Points) -> bool:
+    """Whether each size there is clearly better than the one before, which medians would hide."""
+    longest = points[levels(points.tokens)[-1]]
+    losses = np.log([longest.loss[size].mean() for size in levels(longest.parameters)])
+    return len(losses) > 2 and bool((np.diff(losses) < -_MOST_SCATTER).all())
 
 
 def _some_sizes_overfit(points: Points, scatter: float) -> bool:

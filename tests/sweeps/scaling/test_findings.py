@@ -140,6 +140,7 @@ def test_the_check_does_not_see_the_largest_size():
 UNSUPPORTED = {
     "floor in model size": runs(lambda n, d: LAW(1e5, d)),
     "larger models do no better": runs(lambda n, d: LAW(np.minimum(n, 1e5), d)),
+    "only in the longest runs": runs(lambda n, d: LAW(np.where(d == d.max(), n, 1e4), d)),
     "floor in tokens": runs(lambda n, d: LAW(n, 1e7)),
     "rises again with model size": runs(lambda n, d: LAW(n, d) + 0.02 * np.log(n / 1e4) ** 2),
     "rises again with more tokens": runs(lambda n, d: LAW(n, d) + 0.2 * (d > 5e8)),

@@ -3,7 +3,10 @@
 import shlex
 from datetime import timedelta
 
+import click
+
 from terratrain.cli.summaries import ROWS_SHOWN, Result, as_text, line, suggest, table
+from terratrain.files import without_credentials
 from terratrain.metrics import is_score
 
 
@@ -42,7 +45,9 @@ def tasks(result: Result) -> None:
 
 def inspect(result: Result) -> None:
     table(result.items())
-    suggest(f"train TASK data.source=FILE data.target={shlex.quote(result['variable'])}")
+    file = without_credentials(click.get_current_context().params["file"])
+    settings = shlex.join([f"data.source={file}", f"data.target={result['variable']}"])
+    suggest("tasks", f"train TASK {settings}")
 
 
 def synth(result: Result) -> None:
