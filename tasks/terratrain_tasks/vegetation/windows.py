@@ -61,6 +61,6 @@ class Windows:
             "weight": record["area"][cells],
         }
         calendar = record["runs"], record["season"], reach(self.year), self._known_leads
-        wanted = cells, firsts, leads, scored_from, scored_end
+        wanted: tuple = cells, firsts, leads, scored_from, scored_end
         fill_windows(series, *calendar, self.shares, *wanted, *arrays.values())
         return arrays | {"leads": leads}
