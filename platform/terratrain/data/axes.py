@@ -115,17 +115,19 @@ def is_position(variable: xr.DataArray) -> bool:
 
 
 def stored_coordinate(
-    dataset: xr.Dataset, kind: str, dims: Iterable[Hashable] | None = None
+    dataset: xr.Dataset, kind: str, of: xr.DataArray | None = None
 ) -> xr.DataArray | None:
-    """The "latitude" or "longitude" of variables along `dims`, by CF attributes or by name.
+    """The "latitude" or "longitude" of a variable or of most, by CF attributes or by name.
 
     A file may hold several: of cells' edges, or of a staggered grid.
     """
     time = time_dimension(dataset)
     everything = [dataset[name] for name in dataset.variables]
     found = [v for v in everything if time not in v.dims and _is_coordinate(v, kind)]
-    if dims is not None:
-        found = [v for v in found if set(v.dims) <= set(dims)]
+    if of is not None:
+        found = [v for v in found if set(v.dims) <= set(of.dims)]
+        named = str(of.encoding.get("coordinates", of.attrs.get("coordinates"))).split()
+        found = [v for v in found if v.name in named and v.ndim] or found
 
     def fitness(coordinate: xr.DataArray) -> tuple[int, bool, int]:
         users = sum(set(coordinate.dims) <= set(other.dims) for other in dataset.values())
@@ -135,10 +137,10 @@ def stored_coordinate(
 
 
 def find_coordinate(
-    dataset: xr.Dataset, kind: str, dims: Iterable[Hashable] | None = None
+    dataset: xr.Dataset, kind: str, of: xr.DataArray | None = None
 ) -> xr.DataArray | None:
     """In degrees: as stored, or else from the grid's projection."""
-    found = stored_coordinate(dataset, kind, dims)
+    found = stored_coordinate(dataset, kind, of)
     if found is None:
         from terratrain.data.projection import unprojected
 

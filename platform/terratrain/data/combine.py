@@ -16,6 +16,7 @@ from terratrain.errors import UserError
 
 _CHUNK_BYTES = 16 * 2**20
 _SAME_DEGREES = 1e-4
+_LINKS = ("grid_mapping", "coordinates")
 _AS_THE_FIRST: dict[str, Any] = {"compat": "override", "combine_attrs": "override"}
 
 Parts = Mapping[str, xr.Dataset]  # by the files' names
@@ -176,7 +177,7 @@ def lazy(part: xr.Dataset) -> xr.Dataset:
                 chunked = variable.chunk(variable.encoding.get("preferred_chunks") or bounded)
             # Each file has its own packing, so find its gaps before that is forgotten.
             kept = {k: v for k, v in variable.attrs.items() if k not in RANGE_ATTRIBUTES}
-            mapping = {k: v for k, v in variable.encoding.items() if k == "grid_mapping"}
+            links = {k: v for k, v in variable.encoding.items() if k in _LINKS}
             values = chunked.where(is_valid(chunked, variable)).data
-            chunked_part[name] = xr.Variable(variable.dims, values, kept, mapping)
+            chunked_part[name] = xr.Variable(variable.dims, values, kept, links)
     return chunked_part

@@ -15,6 +15,7 @@ from terratrain.data.axes import (
     POSITION_UNITS,
     USUAL_NAMES,
     find_coordinate,
+    is_position,
     map_dimensions,
     time_dimension,
     variable_along_time,
@@ -70,7 +71,8 @@ class Cube:
     @cached_property
     def _coordinates(self) -> list[xr.DataArray]:
         """The latitude and longitude, or neither."""
-        found = (find_coordinate(self.dataset, kind, self.space) for kind in USUAL_NAMES)
+        first = self.dataset[self.variables[0]]
+        found = (find_coordinate(self.dataset, kind, first) for kind in USUAL_NAMES)
         on_cells = [v for v in found if v is not None and set(v.dims) <= set(self.space)]
         return on_cells if len(on_cells) == 2 else []
 
@@ -252,6 +254,8 @@ class Cube:
         units = zip(self._coordinates, POSITION_UNITS, strict=False)
         positions = {v.name: unit for v, unit in units if v.name in self.dataset.variables}
         on_cells = [key for key, v in self.dataset.coords.items() if set(v.dims) <= set(self.space)]
+        if positions:  # those of a staggered grid would be taken for them
+            on_cells = [k for k in on_cells if k in self.space or not is_position(self.dataset[k])]
         static = {
             str(key): self._y_and_x_last(_to_write(self.dataset.variables[key], positions.get(key)))
             for key in (*positions, *on_cells)

@@ -27,10 +27,14 @@ _MONTHS_IN = {"month": 1, "year": 12, "yr": 12}
 _TIME_NAME = re.compile(r"t|.*times?|time_.*|dates?|datetime|days?|months?|years?", re.IGNORECASE)
 _YEAR = r"(?<!\d)(?P<Y>1[89]\d\d|2[0-2]\d\d)"
 _DAY = rf"{_YEAR}(?P<_>[-_./]?)(?P<m>\d\d)(?P=_)(?P<d>\d\d)"
+_MONTH = r"(?i:(?P<b>jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
 _DATES_IN_TEXT = (
     rf"{_DAY}[T_ -]?(?P<H>\d\d)[:_-]?(?P<M>\d\d)(?:[:_-]?(?P<S>\d\d))?Z?(?![\dm])",
     rf"{_DAY}T?(?P<H>\d\d)Z?(?![\dm])",
     rf"{_DAY}(?!\d)",
+    rf"{_YEAR}(?P<_>[-./])(?P<m>\d\d?)(?P=_)(?P<d>\d\d?)(?!\d)",
+    rf"(?<![^\W_X])(?:(?P<d>\d\d?)[-_. ]?)?{_MONTH}[-_. ]?{_YEAR}(?!\d)",
+    rf"{_YEAR}[-_. ]?{_MONTH}(?:[-_. ]?(?P<d>\d\d?))?(?![^\W_])",
     rf"{_YEAR}[-_.]?(?:doy)?(?P<j>\d\d\d)(?!\d)",
     rf"{_YEAR}[-_.M]?(?P<m>\d\d)(?![-_./]?\d)",
     rf"{_YEAR}(?![-_./]?\d)",
@@ -150,7 +154,7 @@ def _as_dates(name: str, variable: xr.Variable) -> xr.Variable | None:
         return variable.to_base_variable()
     units = str(variable.attrs.get("units", "")).lower()
     if not _TIME_NAME.fullmatch(name) or not re.fullmatch(
-        r"|years?( ad)?|y+m*d*|.* as %y.*", units
+        r"|years?( a\.?d\.?)?|y+m*d*|.* as %y.*", units
     ):
         return None
     values, share = variable.values.ravel(), np.zeros(variable.size)
@@ -158,8 +162,12 @@ def _as_dates(name: str, variable: xr.Variable) -> xr.Variable | None:
         share, values = values % 1, values.astype(int)
     if share.any() and units.startswith("year") and variable.ndim:
         return _decoded(xr.Variable(variable.dims, variable.values - 2000), "year", "2000")
+    if units.startswith("day as"):  # CDO's, in any calendar
+        calendar = calendar_of(variable)
+        days = [cftime.datetime(n // 10000, n // 100 % 100, n % 100, calendar=calendar) for n in values]
+        minutes = cftime.date2num(days, "minutes since 2000-01-01") + (share * 1440).round()
+        return _decoded(variable.to_base_variable().copy(data=minutes.reshape(variable.shape)), "minutes", "2000")
     dates = [date_in(text)[0] for text in values.astype(str)]
-    if not dates or None in dates or (share.any() and not units.startswith("day as")):
+    if not dates or None in dates or share.any():
         return None
-    stamps = np.array(dates, "M8[s]") + (share * 1440).round().astype("m8[m]")
-    return xr.Variable(variable.dims, stamps.reshape(variable.shape))
+    return xr.Variable(variable.dims, np.array(dates, "M8[s]").reshape(variable.shape))

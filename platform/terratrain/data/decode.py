@@ -8,6 +8,7 @@ import xarray as xr
 from terratrain.data.axes import is_position, time_dimension
 from terratrain.data.combine import lazy
 from terratrain.data.dates import decode_dates, with_time_axis
+from terratrain.data.gaps import RANGE_ATTRIBUTES
 from terratrain.data.sites import unragged
 
 
@@ -28,8 +29,14 @@ def _mend_packing(variable: xr.Variable) -> None:
             with suppress(ValueError):
                 attributes[name] = float(attributes.pop(name).rstrip("f"))
     if "missing_value" in attributes and variable.dtype.kind == "f":
-        # 1e20 as a double equals no float32.
-        attributes["missing_value"] = np.asarray(attributes["missing_value"], variable.dtype)[()]
+        # 1e20 as a double is not 1e20 as a float32, and writers mix the two.
+        given = np.ravel(attributes["missing_value"])
+        meant = np.union1d(given.astype(variable.dtype), given.astype(str).astype(variable.dtype))
+        attributes["missing_value"] = meant.squeeze()[()]
+    if str(attributes.get("_Unsigned")).lower() == "true":  # xarray sees to `_FillValue` only
+        for name in attributes.keys() & {"missing_value", *RANGE_ATTRIBUTES}:
+            if (given := np.asarray(attributes[name])).dtype.kind == "i":
+                attributes[name] = given.astype(f"u{variable.dtype.itemsize}")[()]
 
 
 def as_series(dataset: xr.Dataset) -> xr.Dataset:

@@ -36,9 +36,9 @@ def _describe(dataset: xr.Dataset, variable: str | None) -> dict[str, Any]:
     time = str(time_dimension(data))
     if not (dates := sorted(to_dates(data[time]))):
         raise UserError(f"{data.name!r} has no time steps. Check how the file was written.")
-    lat, lon = (find_coordinate(dataset, kind, data.dims) for kind in ("latitude", "longitude"))
+    lat, lon = (find_coordinate(dataset, kind, data) for kind in ("latitude", "longitude"))
     horizontal = set(data.dims) - {time} if lat is None or lon is None else {*lat.dims, *lon.dims}
-    locations, mean = _valid_values(data, horizontal)
+    locations, mean = _valid_values(data.reset_coords(drop=True), horizontal)
     return {
         "variable": data.name,
         "units": data.attrs.get("units"),

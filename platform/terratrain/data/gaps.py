@@ -45,7 +45,7 @@ def is_valid(values: Any, variable: xr.Variable) -> Any:
     if unwritten and "dtype" in encoding and not {"_FillValue", "missing_value"} & set(encoding):
         valid &= abs((values - offset) / scale - unwritten) > 0.5
     limits = attributes.get("valid_range", [attributes.get(name) for name in RANGE_ATTRIBUTES[1:]])
-    if np.shape(limits) != (2,) or "_Unsigned" in encoding:
+    if np.shape(limits) != (2,):
         return valid
     for sign, limit in zip((-1, 1), limits, strict=True):
         if np.asarray(limit).dtype.kind in "iu" and stored.kind in "iu":

@@ -138,8 +138,10 @@ def _split_and_list(settings: Settings, plan: Plan, folder: Path) -> None:
     facts = plan.facts | about_split
     facts["rows"] = {split: sum(entries[n]["rows"] for n in ns) for split, ns in splits.items()}
     # Of the content alone, so that a copied source or a newer terratrain can resume a run. The
-    # sums follow from it, and their rounding differs between processors.
-    fingerprint = digest([facts, splits, [entry["crc32"] for entry in entries]])
+    # sums follow from it, and their rounding differs between processors. A plan's `paths` only
+    # say where its other files were.
+    content = {key: value for key, value in facts.items() if key != "paths"}
+    fingerprint = digest([content, splits, [entry["crc32"] for entry in entries]])
     facts["sums"] = {name: _total([entries[n]["sums"] for n in ns]) for name, ns in splits.items()}
     write_manifest(folder, settings.task, fingerprint, facts, splits, entries)
 

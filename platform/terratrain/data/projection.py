@@ -26,6 +26,9 @@ def unprojected(dataset: xr.Dataset, kind: str) -> xr.DataArray | None:
         axis = y if kind == "latitude" else x
         is_true = "grid_" not in axis.attrs.get("standard_name", "")
         return axis if is_true and str(axis.attrs.get("units")).startswith("degree") else None
+    for name, axis in (("false_northing", y), ("false_easting", x)):
+        if name in mapping and str(axis.attrs.get("units")).lower().startswith(("km", "kilom")):
+            mapping = mapping | {name: 1000 * mapping[name]}  # CF has them in the axes' units
     text = json.dumps(mapping, default=lambda value: value.tolist(), sort_keys=True)
     axes = (xr.Variable(a.dims, _in_own_units(a, text)).chunk(_CHUNK) for a in (y, x))
     degrees = xr.apply_ufunc(

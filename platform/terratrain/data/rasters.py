@@ -121,6 +121,11 @@ def _by_variable(bands: Sequence[Band]) -> Iterator[tuple[str, list[Band]]]:
 
 def _stacked(name: str, bands: list[Band], grid: rasterio.DatasetReader) -> xr.DataArray:
     for one, other in pairwise(bands):
+        if one.date == other.date and one.path == other.path:
+            raise UserError(
+                f"Bands {one.number} and {other.number} of {one.path.name} have no dates that "
+                "tell them apart. Describe each with its own, year first, as 2020-06-15."
+            )
         if one.date == other.date:
             raise UserError(
                 f"{one.path.name} and {other.path.name} hold {name!r} for one date, {one.date}. "

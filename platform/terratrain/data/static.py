@@ -53,7 +53,7 @@ def _nearest(dataset: xr.Dataset, found: xr.DataArray, cube: Cube) -> xr.DataArr
     """Each cell takes the value nearest its centre, and NaN outside the map."""
     from scipy.spatial import KDTree  # slow to import, and a forecast seldom needs it
 
-    lat, lon = (find_coordinate(dataset, kind, found.dims) for kind in USUAL_NAMES)
+    lat, lon = (find_coordinate(dataset, kind, found) for kind in USUAL_NAMES)
     if lat is None or lon is None or {*lat.dims, *lon.dims} != set(found.dims):
         raise UserError(f"{found.name!r} must be one map, with coordinates or a projection.")
     points = unit_vectors(

@@ -1,5 +1,6 @@
 """`terratrain compare`: what differs between runs, and whether their scores really do."""
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -25,6 +26,7 @@ from terratrain.tracking.run import FINISHED, Run
 MOST_RUNS = 100
 _NOT_OF_A_SETTING = ("seed", "name", "experiment", "tags", "cluster")
 _PLACES = ("data.source", "data.shards")
+_FOLDER = re.compile(r"/[^']*/")  # of a file that a setting names
 
 
 @dataclass
@@ -137,7 +139,8 @@ def _runs(named: Sequence[Named]) -> list[Run]:
 def _data(run: Run) -> tuple[str, dict[str, Any]]:
     """Some `data` settings, such as a horizon, change what is scored and not the shards."""
     settings = flatten({"data": run.config["data"]})
-    return run.spec["fingerprint"], {k: v for k, v in settings.items() if k not in _PLACES}
+    placeless = {k: _FOLDER.sub("", str(v)) for k, v in settings.items() if k not in _PLACES}
+    return run.spec["fingerprint"], placeless
 
 
 def _warnings(run: Run, first: Run) -> list[str]:

@@ -17,15 +17,18 @@ _OF_CLASSES = re.compile(
 )
 
 
-def chosen(cube: Cube, references: Sequence[str]) -> dict[str, dict]:
-    """For each driver, where its map is, its units, and the class that it marks."""
+def chosen(cube: Cube, references: Sequence[str]) -> tuple[dict[str, dict], dict[str, str]]:
+    """For each driver, its map's name and units and the class that it marks; and the maps' files."""
     drivers: dict[str, dict] = {}
+    paths = {}
     for reference in references:
         found = static_map(cube, reference)
-        about = {"map": reference, "name": found.name, "units": found.attrs.get("units")}
+        about = {"name": found.name, "units": found.attrs.get("units")}
+        if reference != found.name:
+            paths[str(found.name)] = reference
         by_class = {f"{found.name}={label}": about | {"class": label} for label in _classes(found)}
         drivers |= by_class or {str(found.name): about}
-    return drivers
+    return drivers, paths
 
 
 def _classes(found: xr.DataArray) -> list[str]:
@@ -40,19 +43,19 @@ def _classes(found: xr.DataArray) -> list[str]:
     return [labels.get(code, f"{code:g}") for code in commonest.tolist()]
 
 
-def maps(cube: Cube, drivers: dict[str, dict]) -> list[np.ndarray]:
+def maps(cube: Cube, drivers: dict[str, dict], paths: dict[str, str]) -> list[np.ndarray]:
     """Each driver on the cube's cells. The cube's own variable comes before a file's."""
     opened: dict[str, xr.DataArray] = {}
     found = []
     for about in drivers.values():
         name = about["name"]
         if name not in opened:
-            if name not in cube.dataset.variables and about["map"] == name:
+            if name not in cube.dataset.variables and name not in paths:
                 raise UserError(
                     f"The input lacks {name}, a static map that the model needs. Add it."
                 )
             opened[name] = static_map(
-                cube, name if name in cube.dataset.variables else about["map"]
+                cube, name if name in cube.dataset.variables else paths[name]
             )
         found.append(_driver(opened[name], about))
     return found

@@ -82,6 +82,7 @@ class Source:
         self.units[target] = "1" if self._is_derived else dataset[target].attrs.get("units")
         self._conversions = dict.fromkeys(series, Conversion())
         self._static: dict[str, dict] = {}
+        self._paths: dict[str, str] = {}
         self._maps: list[np.ndarray] = []
         self._sides: np.ndarray | None = None
         self.familiarity: Familiarity | None = None
@@ -93,7 +94,7 @@ class Source:
             raise unknown("quality mask", data.quality, map(str, dataset))
         source = cls(dataset, choose_variables(dataset, data), data, data.period)
         listed = [name for name in data.variables or () if _is_static(dataset, name)]
-        source._add_static(covariates.chosen(source.cube, [*listed, *data.static]))
+        source._add_static(*covariates.chosen(source.cube, [*listed, *data.static]))
         if data.split_mask:
             source._sides = sides(static_map(source.cube, data.split_mask))
         return source
@@ -115,12 +116,13 @@ class Source:
         for name, units in zip(series, facts["units"], strict=False):
             source._conversions[name] = source.conversion(name, source.units[name], units)
             source.units[name] = units
-        source._add_static(facts["static"])
+        source._add_static(facts["static"], facts.get("paths", {}))
         source.familiarity = known
         return source
 
-    def _add_static(self, drivers: dict[str, dict]) -> None:
-        self._static, self._maps = drivers, covariates.maps(self.cube, drivers)
+    def _add_static(self, drivers: dict[str, dict], paths: dict[str, str]) -> None:
+        self._static, self._paths = drivers, paths
+        self._maps = covariates.maps(self.cube, drivers, paths)
         self.variables += drivers
         self.cube.make_room(len(drivers))
 
@@ -146,6 +148,7 @@ class Source:
             # Rain is too skewed to standardise as it is. A target stays linear, for a right mean.
             "logged": [name in self.series[1:] and is_rain(name) for name in self.variables],
             "static": self._static,
+            "paths": self._paths,
             "maps_crc32": [crc32(values.tobytes()) for values in maps],
             "step_days": self.timeline.cadence.length / timedelta(days=1),
             "cell_km": cell_km and float(f"{cell_km:.3g}"),
