@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from terratrain.environment import confine_caches, space_out_collections
-from terratrain.errors import unknown
+from terratrain.errors import UserError, unknown
 
 if TYPE_CHECKING:
     from terratrain.task import Task
@@ -22,6 +22,10 @@ def installed(kind: str) -> dict[str, EntryPoint]:
 
 def load_plugin(kind: str, name: str) -> Any:
     if name not in installed(kind):
+        if kind == "task" and name in installed("sweep"):
+            raise UserError(f"{name} is a sweep, not a task. Run: terratrain sweep {name}")
+        if kind == "sweep" and name in installed("task"):
+            raise UserError(f"{name} is a task. To sweep it: terratrain sweep SWEEP task={name}")
         raise unknown(kind, name, installed(kind))
     confine_caches()
     space_out_collections()

@@ -74,6 +74,11 @@ def test_a_setting_in_the_wrong_form_is_told_the_right_one(typed, fix, run_cli):
     assert code == 2 and fix in error
 
 
+def test_a_task_and_a_sweep_are_told_apart(run_cli):
+    assert "terratrain sweep search" in run_cli("train", "search")[2]
+    assert "task=line" in run_cli("sweep", "line")[2]
+
+
 def test_the_settings_page_is_current_and_explains_everything():
     text = page()
     assert not re.findall(r"(?m)^\| `(\S+)` \| `.*` \| +(?:\(.*\) )?\|$", text), "need a comment"

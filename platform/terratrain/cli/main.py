@@ -161,7 +161,7 @@ def fit_law(table_or_id: str, **options: Any) -> Any:
 
 @cli.command()
 @click.argument("model")
-@click.argument("source", metavar="INPUT")
+@click.argument("source", metavar="[INPUT]", required=False)
 @_output
 @click.option("--horizon", metavar="STEPS_OR_DURATION", help="Such as 12 or 90D.")
 @click.option("--plot", type=Path, help="A .png or .pdf to draw the result in.")
@@ -169,7 +169,7 @@ def fit_law(table_or_id: str, **options: Any) -> Any:
 @command_output
 def predict(
     model: str,
-    source: str,
+    source: str | None,
     output: Path,
     horizon: str | None,
     plot: Path | None,
@@ -177,7 +177,8 @@ def predict(
 ) -> Any:
     """Apply a model: a folder, a run's id, or models:/NAME@ALIAS.
 
-    The output's name ends in .nc, .zarr, .tif or .csv.
+    The output's name ends in .nc, .zarr, .tif or .csv. A model that solves equations needs no
+    INPUT, and then uses its own grid.
 
     Example: terratrain predict models:/best@champion cube.nc -o forecast.nc --horizon 12
     """

@@ -8,6 +8,7 @@ from typing import Any
 
 from terratrain.api import load
 from terratrain.config.overrides import parse_options
+from terratrain.console import warn
 from terratrain.data.paths import files_of
 from terratrain.data.write import check_output, csv_text, write_dataset
 from terratrain.errors import UserError
@@ -28,7 +29,12 @@ def predict_to_file(
     if plot and plot.suffix not in (".png", ".pdf", ".svg"):
         raise UserError(f"Cannot tell the format of {plot}. End its name in .png, .pdf or .svg.")
     model = load(model_uri)
-    dataset = model.task.open(source)
+    try:
+        dataset = model.task.open(source)
+    except UserError:
+        if source is None:
+            raise UserError("This model needs an input. Name a file after the model.") from None
+        raise
     prediction = model.predict(
         dataset,
         int(horizon) if horizon and horizon.isdecimal() else horizon,
@@ -47,6 +53,8 @@ def predict_to_file(
         unasked = model.task.figures(dataset, prediction)
         figures = {output.with_suffix(f".{name}.png"): one for name, one in unasked.items()}
     drawn = [_save(figure, path) for path, figure in figures.items() if figure]
+    if plot and not drawn:
+        warn(f"This task has no picture of a prediction, so {plot} was not written.")
     return {
         "output": str(output),
         "variables": list(prediction.data_vars),

@@ -164,9 +164,15 @@ def _as_dates(name: str, variable: xr.Variable) -> xr.Variable | None:
         return _decoded(xr.Variable(variable.dims, variable.values - 2000), "year", "2000")
     if units.startswith("day as"):  # CDO's, in any calendar
         calendar = calendar_of(variable)
-        days = [cftime.datetime(n // 10000, n // 100 % 100, n % 100, calendar=calendar) for n in values]
+        days = [
+            cftime.datetime(n // 10000, n // 100 % 100, n % 100, calendar=calendar) for n in values
+        ]
         minutes = cftime.date2num(days, "minutes since 2000-01-01") + (share * 1440).round()
-        return _decoded(variable.to_base_variable().copy(data=minutes.reshape(variable.shape)), "minutes", "2000")
+        return _decoded(
+            variable.to_base_variable().copy(data=minutes.reshape(variable.shape)),
+            "minutes",
+            "2000",
+        )
     dates = [date_in(text)[0] for text in values.astype(str)]
     if not dates or None in dates or share.any():
         return None

@@ -111,7 +111,12 @@ class Model:
         """Scores on a source, beside the baselines'."""
         from terratrain.config.compose import compose
         from terratrain.config.overrides import split
+        from terratrain.plugins import implements
 
+        if not implements(self.config["task"], "evaluate"):
+            raise UserError(
+                f"The task {self.config['task']!r} gives no scores. Add an `evaluate` method to it."
+            )
         texts, task = split(overrides), copy.copy(self.task)
         known = [f"data.{key}" for key in task.scoring_keys]
         for key in texts.keys() - known:

@@ -67,7 +67,10 @@ class Source:
     def __init__(self, dataset: xr.Dataset, data: DuneData) -> None:
         self.dataset, self.data = rescal.dated(dataset, data.frame_days), data
         self.name = data.target or "height"
-        self.height = variable_along_time(self.dataset, self.name)
+        try:
+            self.height = variable_along_time(self.dataset, self.name)
+        except UserError as error:
+            raise UserError(f"{error} data.target names the heights in training.") from None
         self.time = str(time_dimension(self.height))
         self.y, self.x = map_dimensions(self.height)
         self.others = [str(d) for d in self.height.dims if d not in (self.time, self.y, self.x)]

@@ -54,9 +54,7 @@ def maps(cube: Cube, drivers: dict[str, dict], paths: dict[str, str]) -> list[np
                 raise UserError(
                     f"The input lacks {name}, a static map that the model needs. Add it."
                 )
-            opened[name] = static_map(
-                cube, name if name in cube.dataset.variables else paths[name]
-            )
+            opened[name] = static_map(cube, name if name in cube.dataset.variables else paths[name])
         found.append(_driver(opened[name], about))
     return found
 

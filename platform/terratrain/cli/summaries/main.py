@@ -10,8 +10,9 @@ from terratrain.files import without_credentials
 from terratrain.metrics import is_score
 
 
-def _source(config: Result) -> str:
-    return shlex.quote(config["data"]["source"] or "INPUT")
+def _input(config: Result) -> list[str]:
+    data = config["data"]
+    return [data["source"] or "INPUT"] if data["source"] or data["shards"] else []
 
 
 def _settings(result: Result) -> None:
@@ -72,7 +73,7 @@ def train(result: Result) -> None:
     if result["failure"]:
         line(f"THE MODEL FAILED ITS CHECK. {result['failure']}")
     elif result["status"] == "FINISHED":
-        predict = f"predict {run_id} {_source(result['config'])} -o prediction.nc"
+        predict = shlex.join(["predict", run_id, *_input(result["config"]), "-o", "prediction.nc"])
         suggest(predict, f"register {run_id} --name NAME", "ui")
     else:
         suggest(f"resume {run_id}")
