@@ -11,7 +11,7 @@ import click
 import pytest
 
 import terratrain
-from helpers import ROOT, new_run
+from helpers import ROOT, new_run, trained
 from manual import arguments_of, shown_commands
 from terratrain.cli.main import cli
 from terratrain.config.compose import compose
@@ -77,6 +77,15 @@ def test_a_setting_in_the_wrong_form_is_told_the_right_one(typed, fix, run_cli):
 def test_a_task_and_a_sweep_are_told_apart(run_cli):
     assert "terratrain sweep search" in run_cli("train", "search")[2]
     assert "task=line" in run_cli("sweep", "line")[2]
+
+
+def test_a_model_says_what_its_task_does_not_do(run_cli, cube, monkeypatch):
+    run_id = trained("line", "trainer.steps=1").run_id
+    monkeypatch.setattr("example_tasks.Line.predict", lambda self, dataset, horizon: dataset)
+    assert "Add an `evaluate` method" in run_cli("evaluate", run_id, cube)[2]
+    assert "needs an input" in run_cli("predict", run_id, "-o", "out.nc")[2]
+    code, _, said = run_cli("predict", run_id, cube, "-o", "out.nc", "--plot", "out.png")
+    assert code == 0 and "out.png was not written" in said
 
 
 def test_the_settings_page_is_current_and_explains_everything():

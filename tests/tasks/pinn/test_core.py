@@ -78,13 +78,14 @@ def test_no_reference_is_even_imported_until_training_is_over(monkeypatch):
     assert [trained(name, "trainer.steps=3").step for name in TASKS] == [3, 3, 3]
 
 
-def test_burgers_is_solved_from_its_residual_and_conditions(burgers, monkeypatch):
+def test_burgers_is_solved_from_its_residual_and_conditions(burgers, monkeypatch, run_cli):
     monkeypatch.setattr("terratrain_burgers.VISCOSITY", 0.05)  # a softer front takes fewer steps
     run = trained(
         "burgers", "model.width=8", "model.layers=2", "model.points=400", "trainer.steps=50"
     )
     assert run.metrics["u_l2"] < 0.01 and not run.failure
     assert terratrain.load(run.model_uri).predict("grid")["u"].dims == ("t", "x")
+    assert run_cli("predict", run.run_id, "-o", "own_grid.nc")[0] == 0
 
 
 @pytest.mark.slow
