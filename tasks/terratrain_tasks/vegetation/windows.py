@@ -51,7 +51,7 @@ class Windows:
         scored_end: int,
     ) -> Arrays:
         """Only these windows' outlooks are computed: whole ones would crowd the stream's cache."""
-        series, variables = np.ascontiguousarray(record["values"]), len(self.shares)
+        series, variables = np.ascontiguousarray(record["values"]), record["values"].shape[2]
         now, later = (len(cells), self.context), (*leads.shape, self.context)
         arrays = {
             "values": np.empty((*now, variables), np.float32),
@@ -61,6 +61,6 @@ class Windows:
             "weight": record["area"][cells],
         }
         calendar = record["runs"], record["season"], reach(self.year), self._known_leads
-        wanted = cells, firsts, leads, scored_from, scored_end
+        wanted: tuple = cells, firsts, leads, scored_from, scored_end
         fill_windows(series, *calendar, self.shares, *wanted, *arrays.values())
         return arrays | {"leads": leads}
