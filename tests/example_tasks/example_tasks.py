@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import nn
 from torch.nn.functional import softplus
+from torch.utils._python_dispatch import _get_current_dispatch_mode
 
 from terratrain.config.settings import DataSettings, ModelSettings, Settings
 from terratrain.task import Descend, Plan, Record, Reduce, Solve, Stage, Task
@@ -88,8 +89,8 @@ class Line(OnPoints):
         knobs, x = self.settings.model, batch["x"].to(self.dtype)
         error = self.network(x)[:, 0] - (x[:, 0] - x[:, 1]) / 4 - 0.1 * batch["noise"][:, 0]
         time.sleep(knobs.pause)
-        self.calls += 1
-        if knobs.fault and self.calls > 12 and not (knobs.marker and Path(knobs.marker).exists()):
+        self.calls += not _get_current_dispatch_mode()  # as when the FLOPs are counted
+        if knobs.fault and self.calls > 11 and not (knobs.marker and Path(knobs.marker).exists()):
             return self.fail(error)
         return error.square()
 

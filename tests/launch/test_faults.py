@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import time
+from socket import gethostname
 
 import numpy as np
 import pytest
@@ -59,7 +60,10 @@ def test_divergence_fails_the_run_and_spoils_no_checkpoint(fault, zero):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "message"),
-    [("kill", "Worker 1 was killed by SIGKILL"), ("raise", "ZeroDivisionError: planted")],
+    [
+        ("kill", f"Worker 1 on {gethostname()} was killed by SIGKILL"),
+        ("raise", "ZeroDivisionError: planted"),
+    ],
 )
 def test_a_worker_that_dies_ends_the_run_which_then_resumes(fault, message, tmp_path):
     settings = ["trainer.steps=30", "trainer.checkpoint_every=5", "trainer.precision=fp32"]
