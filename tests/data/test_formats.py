@@ -100,6 +100,58 @@ def from_year_zero():
 
 
 @layout
+def weeks_since():
+    return with_time((TIME - TIME[0]).days / 7, units="weeks since 2001-01-01")
+
+
+@layout
+def pop_with_a_staggered_grid():
+    data = plain().rename(lat="j", lon="i")
+    lat, lon = (v.variable for v in xr.broadcast(data.j, data.i))
+    for grid, shift in (("U", 0.5), ("T", 0)):
+        data[f"{grid}LAT"] = (lat.dims, lat.values + shift, {"units": "Degrees_North"})
+        data[f"{grid}LONG"] = (lon.dims, lon.values + shift, {"units": "Degrees_East"})
+    data["u"] = data.v.assign_attrs(coordinates="ULONG ULAT")
+    data.v.attrs["coordinates"] = "TLONG TLAT"
+    return saved(data.drop_vars(["j", "i"]))
+
+
+@layout
+def rotated_axes_labelled_as_true_ones():
+    data = plain().rename(lat="rlat", lon="rlon")
+    rlat = ("rlat", LAT - 40, {"units": "degrees_north"})
+    lat, lon = (v.variable.to_base_variable() for v in xr.broadcast(data.rlat, data.rlon))
+    return saved(data.assign_coords(lat=lat, lon=lon, rlat=rlat))
+
+
+@layout
+def a_second_coordinate_of_dates_in_a_model_calendar():
+    data = plain().convert_calendar("noleap")
+    return saved(data.assign_coords(forecast_reference_time=("time", data.time.values)))
+
+
+@layout
+def doubles_with_a_single_missing_value():
+    filled = plain().v.astype("f8").fillna(-99.9).assign_attrs(missing_value=np.float32(-99.9))
+    return saved(filled, encoding={"v": {"_FillValue": None}})
+
+
+@layout
+def unsigned_bytes_with_a_missing_value():
+    packed = (plain().v * 200).fillna(255).astype("u1").astype("i1")
+    about = {"_Unsigned": "true", "missing_value": np.int8(-1), "scale_factor": 0.005}
+    return saved(packed.assign_attrs(about, valid_range=np.int8([0, -6])))
+
+
+@layout
+def a_folder_a_year_in_another_order_and_direction():
+    for year, part in plain().groupby("time.year"):
+        Path(str(year)).mkdir()
+        saved(part if year == 2001 else part.transpose().sortby("lat", False), f"{year}/v.nc")
+    return "."
+
+
+@layout
 def wrf():
     lat, lon = (np.broadcast_to(v, VALUES.shape).astype("f4") for v in (LAT[:, None], LON))
     dims = ("Time", "south_north", "west_east")
@@ -314,6 +366,36 @@ def test_each_layout_gives_the_values_dates_and_places_that_were_written(name):
 
 
 @pytest.mark.parametrize(
+    ("values", "attributes", "last"),
+    [
+        (
+            np.arange(14) + 20010217.5,
+            {"units": "day as %Y%m%d.%f", "calendar": "360"},
+            "2001-02-30",
+        ),
+        (
+            np.arange(14) + 46,
+            {"units": "days since 2001-1-1", "calendar_type": "360"},
+            "2001-02-30",
+        ),
+        (np.arange(14) + 850, {"units": "year A.D."}, "0863-01-01"),
+    ],
+)
+def test_dates_that_numpy_lacks(values, attributes, last):
+    assert terratrain.inspect(with_time(values, **attributes))["last"].startswith(last)
+
+
+def test_a_projection_in_kilometres_has_its_origin_where_cf_says():
+    mapping = {"longitude_of_central_meridian": 10.0, "false_easting": 500.0, "false_northing": 0}
+    axes = {"y": np.arange(3), "x": 500 + np.arange(4)}
+    data = plain().rename(lat="y", lon="x")
+    data = data.assign_coords({name: (name, km, {"units": "km"}) for name, km in axes.items()})
+    data["crs"] = (), 0, mapping | {"grid_mapping_name": "sinusoidal"}
+    found = terratrain.inspect(saved(data))["lon_range"]
+    assert found == pytest.approx([10, 10 + 3 / 111.3], abs=1e-4)
+
+
+@pytest.mark.parametrize(
     ("calendar", "named", "last"),
     [
         ("360", "360_day", "1961-02-16T00"),
@@ -441,6 +523,9 @@ def table(text):
         (lambda: table("time,v\n2001-01-01,1\n2001-01-01,2\n"), "row 3: 2001-01-01 .* twice"),
         (lambda: table("time,v\n01/02/2001,1\n01/03/2001,2\n"), "day or the month first"),
         (lambda: table("time,v\n2001-01,1\n2001-02,2\n2001-03,2..5\n"), "row 4: v '2..5'"),
+        (lambda: raster("v.tif", VALUES, TIME.strftime("%d.%m.%Y")), "Bands 1 and 2 .* year first"),
+        (lambda: table("site,time,v\nAb,2001,1\nAb,2002,2\nAB,2003,3\n"), "'Ab' and 'AB' differ"),
+        (lambda: saved(plain(), group="data"), "root group has no variables"),
         (lambda: table("when,v\n2001-01,1\n"), "no column of dates"),
     ],
 )
@@ -462,6 +547,11 @@ def test_what_is_ambiguous_is_named(write, cause):
         ("ndvi_2020-06-15_30m", "2020-06-15"),
         ("ndvi_2020_06_15_01", "2020-06-15"),
         ("ndvi_2020-06-15_1000m", "2020-06-15"),
+        ("X2020.6.5", "2020-06-05"),
+        ("ndvi 5 Jun 2020", "2020-06-05"),
+        ("Jun.2020", "2020-06"),
+        ("ndvi_2020_jun", "2020-06"),
+        ("landmar_2020", "2020"),
         ("ndvi_2020-02-31", None),
         ("dem_1000m", None),
     ],

@@ -14,6 +14,8 @@ from helpers import ROOT, carry_on, new_run, same_weights, trained
 from terratrain.data.shards import Shards
 from terratrain.launch.spec import create_run, run_spec, settings_for
 from terratrain.redact import redacted
+from terratrain.review.compare import _data
+from terratrain.review.recall import shards_of
 from terratrain.task import Task
 from terratrain.tracking.run import Run
 
@@ -26,6 +28,27 @@ def git(*arguments, **options):
 def members(path):
     with zipfile.ZipFile(path) as bundle:
         return {name: bundle.read(name) for name in bundle.namelist()}
+
+
+def test_a_run_with_a_map_of_its_own_is_repeated_from_other_paths(small, data, colleague):
+    Path("mine").mkdir()
+    data.isel(time=slice(100)).to_netcdf("mine/cube.nc")
+    data.ndvi.mean("time").rename("height").to_netcdf("mine/map.nc")
+    mine = ["data.source=mine/cube.nc", "data.static=[mine/map.nc]"]
+    theirs = [setting.replace("mine", "theirs") for setting in mine]
+    with patch("terratrain_tasks.vegetation.task.Vegetation.evaluate", Task.evaluate):
+        run = trained("vegetation", *small, *mine, "trainer.steps=2")
+        terratrain.export(run.run_id, "run.zip")
+        colleague()
+        Path("mine").rename("theirs")
+        terratrain.import_run("run.zip")
+        with pytest.raises(terratrain.UserError, match=r"data.static=\[FILE"):
+            terratrain.rerun(run.run_id, theirs[:1])
+        again = terratrain.rerun(run.run_id, theirs)
+    assert again.identical
+    imported, repeated = Run.find(run.run_id), Run.find(again.run_id)
+    assert _data(imported) == _data(repeated)
+    assert shards_of(imported, {}).fingerprint == run.spec["fingerprint"]
 
 
 def test_a_colleague_sees_the_run_and_repeats_it(run_cli, small, cube, data, colleague, mlflow):

@@ -17,6 +17,8 @@ from helpers import trained
 from terratrain import UserError
 from terratrain.cli.predict import predict_to_file
 from terratrain.data.shards import Shards
+from terratrain_tasks.vegetation.settings import VegetationModel
+from terratrain_tasks.vegetation.sizes import settle
 
 QUICK = ["model.width=8", "trainer.steps=6"]
 
@@ -195,3 +197,9 @@ def test_a_single_site_needs_no_position(data):
     data.isel(lat=1, lon=1, drop=True).to_dataframe().to_csv("site.csv")
     facts = terratrain.prepare("vegetation", ["data.source=site.csv"]).facts
     assert facts["rows"] == {"train": 1, "validation": 1} and facts["variables"] == list(data)
+
+
+def test_the_default_context_fits_a_short_daily_series():
+    model = VegetationModel()
+    settle(model, {"year": 365, "train_steps": 85, "sums": {"train": {"value_count": [850]}}})
+    assert 24 <= model.context < 85

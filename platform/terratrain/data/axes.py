@@ -16,7 +16,7 @@ USUAL_NAMES = {
 }
 POSITION_UNITS = ("degrees_north", "degrees_east")
 NAMED_AFTER_FILES = "named_after_files"  # in a dataset's encoding: the variables that had no name
-_MAP_NAMES = {"y": ("northing", "row"), "x": ("easting", "col", "column")}
+_MAP_NAMES = {"y": ("northing", "row", "rlat"), "x": ("easting", "col", "column", "rlon")}
 
 
 def time_dimension(data: xr.Dataset | xr.DataArray) -> str | None:
@@ -99,13 +99,20 @@ def variable_along_time(dataset: xr.Dataset, name: str) -> xr.DataArray:
     return dataset[name]
 
 
+def is_of_a_projection(axis: xr.DataArray) -> bool:
+    """A rotated pole's axes are often labelled as degrees north and east."""
+    is_marked = str(axis.attrs.get("standard_name")).startswith(("grid_", "projection_"))
+    return is_marked or str(axis.name).lower() in ("rlat", "rlon")
+
+
 def _is_coordinate(variable: xr.DataArray, kind: str) -> bool:
-    attributes = {key: value for key, value in variable.attrs.items() if isinstance(value, str)}
-    if attributes.get("standard_name", "").startswith(("grid_", "projection_")):
+    if is_of_a_projection(variable):
         return False
+    attributes = {key: value for key, value in variable.attrs.items() if isinstance(value, str)}
     marks = coordinate_criteria[kind].items()
     return variable.dtype.kind in "fiu" and (
         any(attributes.get(key) in values for key, values in marks)
+        or attributes.get("units", "").lower() in coordinate_criteria[kind]["units"]
         or str(variable.name).lower() in USUAL_NAMES[kind]
     )
 

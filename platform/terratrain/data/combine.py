@@ -89,6 +89,7 @@ def _along_sites(sites: Sequence[xr.Dataset]) -> xr.Dataset:
 
 def _of_one_place(parts: Parts) -> xr.Dataset:
     """Each variable joined along time, in the order of the files, then all side by side."""
+    parts = _in_like_directions(parts)
     _check_same_places(parts)
     time = next(filter(None, map(time_dimension, parts.values())), None)
     runs: dict[Any, list[xr.Dataset]] = defaultdict(list)
@@ -113,10 +114,23 @@ def _of_one_place(parts: Parts) -> xr.Dataset:
     return merged.merge(static, join="exact", **_AS_THE_FIRST)
 
 
+def _in_like_directions(parts: Parts) -> Parts:
+    """A product's latitudes may descend in some files and ascend in others."""
+    ascends: dict[Any, bool] = {}
+
+    def turned(part: xr.Dataset) -> xr.Dataset:
+        axes = {d: i for d, i in part.indexes.items() if d in part.dims and i.dtype.kind in "fiu"}
+        own = {dim: axis.is_monotonic_increasing for dim, axis in axes.items()}
+        against = [dim for dim in own if ascends.setdefault(dim, own[dim]) != own[dim]]
+        return part.isel(dict.fromkeys(against, slice(None, None, -1)))
+
+    return {file: turned(part) for file, part in parts.items()}
+
+
 def _joined(name: Any, run: Sequence[xr.Dataset], time: str) -> xr.DataArray:
-    values = xr.Variable.concat(
-        [part.variables[name] for part in run], time, combine_attrs="override"
-    )
+    dims = run[0].variables[name].dims
+    alike = [part.variables[name].transpose(*dims) for part in run]
+    values = xr.Variable.concat(alike, time, combine_attrs="override")
     dates = np.concatenate([part.variables[time].values for part in run])
     joined = xr.DataArray(values, {time: dates}, name=name)
     joined.encoding = run[0].variables[name].encoding

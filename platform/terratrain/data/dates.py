@@ -22,7 +22,7 @@ _CALENDARS = {
     "366": "all_leap",
     "366_day": "all_leap",
 }
-_SINCE = re.compile(r"\s*(\w+)\s+(?:since|after|from)\s+(\d.*)", re.IGNORECASE)
+_SINCE = re.compile(r"\s*(\w+)\s+(?:since|after|from)\s+(-?\d.*)", re.IGNORECASE)
 _MONTHS_IN = {"month": 1, "year": 12, "yr": 12}
 _TIME_NAME = re.compile(r"t|.*times?|time_.*|dates?|datetime|days?|months?|years?", re.IGNORECASE)
 _YEAR = r"(?<!\d)(?P<Y>1[89]\d\d|2[0-2]\d\d)"
@@ -94,6 +94,8 @@ def _decoded(variable: xr.Variable, unit: str, origin: str) -> xr.Variable:
         start = cftime.num2date(0, f"days since {origin}", counted_in)
         counts = np.vectorize(_days_in_months)(start, counts.astype(float) * months)
         unit = "days"
+    elif unit.startswith("week"):
+        counts, unit = 7.0 * counts, "days"
     about = {"units": f"{unit} since {origin}", "calendar": counted_in}
     stored = xr.Variable(variable.dims, counts, variable.attrs | about)
     dates = xr.coders.CFDatetimeCoder().decode(stored).compute()
@@ -160,13 +162,20 @@ def _as_dates(name: str, variable: xr.Variable) -> xr.Variable | None:
     values, share = variable.values.ravel(), np.zeros(variable.size)
     if values.dtype.kind == "f" and np.isfinite(values).all():
         share, values = values % 1, values.astype(int)
-    if share.any() and units.startswith("year") and variable.ndim:
-        return _decoded(xr.Variable(variable.dims, variable.values - 2000), "year", "2000")
+    if units.startswith("year") and variable.ndim and values.dtype.kind in "iu" and values.all():
+        years = variable.to_base_variable().copy(data=variable.values - 2000.0)
+        return _decoded(years, "year", "2000")
     if units.startswith("day as"):  # CDO's, in any calendar
         calendar = calendar_of(variable)
-        days = [cftime.datetime(n // 10000, n // 100 % 100, n % 100, calendar=calendar) for n in values]
+        days = [
+            cftime.datetime(n // 10000, n // 100 % 100, n % 100, calendar=calendar) for n in values
+        ]
         minutes = cftime.date2num(days, "minutes since 2000-01-01") + (share * 1440).round()
-        return _decoded(variable.to_base_variable().copy(data=minutes.reshape(variable.shape)), "minutes", "2000")
+        return _decoded(
+            variable.to_base_variable().copy(data=minutes.reshape(variable.shape)),
+            "minutes",
+            "2000",
+        )
     dates = [date_in(text)[0] for text in values.astype(str)]
     if not dates or None in dates or share.any():
         return None

@@ -16,8 +16,16 @@ def decode(stored: xr.Dataset) -> xr.Dataset:
     for variable in stored.variables.values():
         if variable.dtype.kind in "fiu":
             _mend_packing(variable)
+        if " since " in str(variable.attrs.get("units")):
+            _mend_calendar(variable, stored.attrs)
     dataset = xr.decode_cf(stored, decode_times=False, decode_timedelta=False, decode_coords="all")
     return decode_dates(dataset)
+
+
+def _mend_calendar(time: xr.Variable, of_the_file: dict) -> None:
+    """GFDL's models wrote `calendar_type`, and some writers give the file the calendar."""
+    if calendar := time.attrs.get("calendar_type", of_the_file.get("calendar")):
+        time.attrs.setdefault("calendar", calendar)
 
 
 def _mend_packing(variable: xr.Variable) -> None:

@@ -55,10 +55,12 @@ def files_of(source: str | Path) -> list[str]:
 
 
 def _inside(path: Path) -> list[Path]:
+    """A folder's files or, where it has only folders, as one for each year, theirs."""
     if not path.is_dir() or is_zarr(path):
         return [path]
-    inside = (file for file in path.iterdir() if not file.name.startswith("."))
-    return [file for file in inside if file.is_file() or is_zarr(file)]
+    inside = [file for file in path.iterdir() if not file.name.startswith(".")]
+    own = [file for file in inside if file.is_file() or is_zarr(file)]
+    return own or [file for folder in inside if folder.is_dir() for file in _inside(folder)]
 
 
 def downloaded(name: str) -> Path:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from terratrain.data.axes import map_dimensions
+from terratrain.data.axes import is_of_a_projection, map_dimensions
 from terratrain.data.units import conversion
 from terratrain.errors import UserError
 
@@ -24,8 +24,8 @@ def unprojected(dataset: xr.Dataset, kind: str) -> xr.DataArray | None:
     mapping = _mapping(dataset)
     if mapping is None:
         axis = y if kind == "latitude" else x
-        is_true = "grid_" not in axis.attrs.get("standard_name", "")
-        return axis if is_true and str(axis.attrs.get("units")).startswith("degree") else None
+        in_degrees = str(axis.attrs.get("units")).startswith("degree")
+        return axis if in_degrees and not is_of_a_projection(axis) else None
     for name, axis in (("false_northing", y), ("false_easting", x)):
         if name in mapping and str(axis.attrs.get("units")).lower().startswith(("km", "kilom")):
             mapping = mapping | {name: 1000 * mapping[name]}  # CF has them in the axes' units
@@ -45,7 +45,9 @@ def _mapping(dataset: xr.Dataset) -> dict[str, Any] | None:
     """CF's grid mapping, or else a projection that some attribute spells out."""
     holders = [variable.attrs for variable in dataset.variables.values()] + [dataset.attrs]
     if mapping := next((attrs for attrs in holders if "grid_mapping_name" in attrs), None):
-        return mapping
+        # CF has named the sinusoidal's meridian in both ways, and pyproj knows one.
+        meridian = mapping.get("longitude_of_central_meridian")
+        return ({"longitude_of_projection_origin": meridian} if meridian else {}) | mapping
     texts = (attrs.get(key) for attrs in holders for key in _AS_TEXT)
     return next(({"crs_wkt": text} for text in texts if text and isinstance(text, str)), None)
 

@@ -50,6 +50,7 @@ def open_sites(sources: Sequence[str | pd.DataFrame]) -> xr.Dataset:
         rows["site"] = names[0] if is_one else rows.index.get_level_values("file")
     for file, _ in rows.index[rows["site"].isna()][:1]:
         raise UserError(f"{file} names no site, and other tables do. Give all the same columns.")
+    _check_spellings(rows["site"].astype(str), rows["time"])
     dataset, units = _by_site(_once_each(rows)), dict(_POSITION)
     for table in tables:
         for name, unit in table.units.items():
@@ -60,6 +61,20 @@ def open_sites(sources: Sequence[str | pd.DataFrame]) -> xr.Dataset:
     for name in units.keys() & dataset.variables.keys():
         dataset[name].attrs["units"] = units[name]
     return dataset.set_coords(_POSITION.keys() & dataset.keys())
+
+
+def _check_spellings(sites: pd.Series, times: pd.Series) -> None:
+    """A slip in one row's name would become a site, and a gap in the true one."""
+    counts = sites.value_counts()
+    plain = counts.index.str.normalize("NFKC").str.casefold().str.strip(". ")
+    for slip in np.flatnonzero(plain.duplicated())[:20]:
+        usual = counts.index[plain == plain[slip]][0]
+        if not times[sites.isin([usual, counts.index[slip]]).to_numpy()].is_unique:
+            continue  # two sites, since they share a date
+        raise UserError(
+            f"The sites {usual!r} and {counts.index[slip]!r} differ only in spelling. Write one "
+            "site's name in one way, or give two sites clearly different names."
+        )
 
 
 def _rows(table: Table) -> pd.DataFrame:

@@ -67,6 +67,8 @@ def _open_files(names: Sequence[Any], along_time: bool) -> xr.Dataset:
                 rasters.append(downloaded(name))
             else:
                 part = decode(files.enter_context(_stored(name)))
+                if not part.variables:
+                    raise ValueError("its root group has no variables, and others are not read")
                 label = "" if isinstance(name, bytes) else without_credentials(name)
                 parts[label] = as_series(part) if along_time else part
         if rasters:

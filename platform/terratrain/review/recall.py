@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from terratrain.config.compose import restore
-from terratrain.config.overrides import merge, parse
+from terratrain.config.overrides import flatten, merge, parse
 from terratrain.config.settings import RESUMABLE_KEYS, Settings
 from terratrain.environment import home
 from terratrain.errors import UserError
@@ -102,17 +102,18 @@ def settings_of(run: Run, texts: Mapping[str, str]) -> Settings:
 
 
 def shards_of(run: Run, texts: Mapping[str, str]) -> Shards:
-    """The run's own if they are still in this home, unless the overrides name data."""
-    from terratrain.data.prepare import is_complete, prepare
+    """Those in this home, the run's own or a rerun's, unless the overrides name data."""
+    from terratrain.data.prepare import prepare
     from terratrain.data.shards import Shards
 
-    settings, own = settings_of(run, texts), home() / "shards" / Path(run.spec["shards"]).name
-    is_named = any(key.startswith("data.") for key in texts)
-    advice = f"Say where the data of {run.run_id} is now, with data.source=FILE."
+    settings = settings_of(run, texts)
+    kept = None if any(key.startswith("data.") for key in texts) else _kept_shards(run)
+    files = _keys_of_files(run)
+    advice = f"Say where the data of {run.run_id} is now, with {' '.join(files.values())}."
     try:
-        shards = Shards(own) if is_complete(own) and not is_named else prepare(settings)
+        shards = Shards(kept) if kept else prepare(settings)
     except UserError as error:
-        raise error if is_named else UserError(f"{error} {advice}") from None
+        raise error if files.keys() <= texts.keys() else UserError(f"{error} {advice}") from None
     if shards.fingerprint != run.spec["fingerprint"]:
         raise UserError(
             f"{settings.data.shards or settings.data.source or 'This'} is not the data that "
@@ -120,6 +121,29 @@ def shards_of(run: Run, texts: Mapping[str, str]) -> Shards:
             f"{run.spec['fingerprint']}. {advice}"
         )
     return shards
+
+
+def _kept_shards(run: Run) -> Path | None:
+    from terratrain.data.prepare import is_complete
+
+    def folder_of(one: Run) -> Path:
+        return home() / "shards" / Path(one.spec["shards"]).name
+
+    if is_complete(folder_of(run)):
+        return folder_of(run)
+    alike = (one for one in Run.all() if one.spec.get("fingerprint") == run.spec["fingerprint"])
+    return next(filter(is_complete, (folder_of(one) for one in alike if not one.is_sweep)), None)
+
+
+def _keys_of_files(run: Run) -> dict[str, str]:
+    """The `data` settings that name local files, each as a user would set it."""
+    keys = {"data.source": "data.source=FILE"}
+    for key, value in flatten({"data": run.config["data"]}).items():
+        if isinstance(value, list) and any(str(one).startswith("/") for one in value):
+            keys[key] = f"{key}=[FILE,...]"
+        elif str(value).startswith("/") and key != "data.shards":
+            keys[key] = f"{key}=FILE"
+    return keys
 
 
 def trained(run: Run, shards: Shards) -> tuple[Task, Shards]:

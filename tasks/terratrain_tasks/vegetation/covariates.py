@@ -18,7 +18,7 @@ _OF_CLASSES = re.compile(
 
 
 def chosen(cube: Cube, references: Sequence[str]) -> tuple[dict[str, dict], dict[str, str]]:
-    """For each driver, its map's name and units and the class that it marks; and the maps' files."""
+    """Each driver's map, units and the class that it marks; and the files of the maps."""
     drivers: dict[str, dict] = {}
     paths = {}
     for reference in references:
@@ -50,15 +50,21 @@ def maps(cube: Cube, drivers: dict[str, dict], paths: dict[str, str]) -> list[np
     for about in drivers.values():
         name = about["name"]
         if name not in opened:
-            if name not in cube.dataset.variables and name not in paths:
-                raise UserError(
-                    f"The input lacks {name}, a static map that the model needs. Add it."
-                )
-            opened[name] = static_map(
-                cube, name if name in cube.dataset.variables else paths[name]
-            )
+            opened[name] = _needed(cube, name, paths.get(name))
         found.append(_driver(opened[name], about))
     return found
+
+
+def _needed(cube: Cube, name: str, path: str | None) -> xr.DataArray:
+    if name in cube.dataset.variables:
+        return static_map(cube, name)
+    lacking = f"The input lacks {name}, a static map that the model needs. Add it."
+    if path is None:
+        raise UserError(lacking)
+    try:
+        return static_map(cube, path)
+    except UserError as error:
+        raise UserError(f"{lacking} The file that it trained on cannot stand in: {error}") from None
 
 
 def _driver(found: xr.DataArray, about: dict) -> np.ndarray:

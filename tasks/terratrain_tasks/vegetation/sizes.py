@@ -49,7 +49,8 @@ def settle(model: VegetationModel, facts: dict[str, Any]) -> None:
             "model.size sets the width and the layers, and these are set already, perhaps by a "
             "preset or init_from. Leave one or the other out."
         )
-    model.context = model.context or int(np.clip(facts["year"] // 2, *_CONTEXT_LIMITS))
+    span = min(facts["year"], facts["train_steps"])
+    model.context = model.context or int(np.clip(span // 2, *_CONTEXT_LIMITS))
     size = model.size or max(int(_SIZE_A_ROOT_VALUE * observed(facts) ** 0.5), _SMALLEST_SIZE)
     layers, width = shape_for(size, model.context)
     model.size, model.layers, model.width = None, model.layers or layers, model.width or width
