@@ -149,6 +149,7 @@ class Task(nn.Module):
     Settings: ClassVar[type[Any]] = Settings
     demo_sweep: ClassVar[str | None] = None  # what `terratrain demo` runs in place of one run
     demo_overrides: ClassVar[Sequence[str]] = ()
+    demo_data: ClassVar[Sequence[str]] = ()  # overrides for `synthesize`
     synthetic_name: ClassVar[str] = "synthetic.nc"  # of the file or folder for `synthesize`
     scoring_keys: ClassVar[Sequence[str]] = ()  # of `data`, which `terratrain evaluate` may set
     wants_figures = True  # False where those of `evaluate` would go unsaved, so it may skip them

@@ -67,13 +67,14 @@ def test_the_demo_does_the_whole_job_on_loopback_and_leaves_nothing_behind(
 
     result = json.loads(done.stdout)
     assert {Path(picture).name for picture in result["pictures"]} >= {"law.png", "prediction.png"}
+    assert "The 20 synthetic points give L =" in result["summary"]
     forecast = xr.load_dataset(result["prediction"])
     assert forecast.ndvi.notnull().all() and forecast.attrs["synthetic"]
     client = connect()
     runs = client.search_runs([client.get_experiment_by_name("demo-synthetic").experiment_id])
     (parent,) = (run for run in runs if "mlflow.parentRunId" not in run.data.tags)
     trials = [run for run in runs if run.data.tags.get("mlflow.parentRunId") == parent.info.run_id]
-    assert len(trials) == 12 and {run.info.status for run in runs} == {"FINISHED"}
+    assert len(trials) == 20 and {run.info.status for run in runs} == {"FINISHED"}
     best = min(trials, key=lambda run: run.data.metrics["val_loss"])
     champion = client.get_model_version_by_alias("vegetation-synthetic-demo", "champion")
     assert champion.run_id == best.info.run_id and parent.data.metrics["alpha"] > 0
@@ -95,7 +96,7 @@ def follow_the_manual(demo, run_cli):
             assert code == 0, error
     assert {"law.pdf", "ranking.csv", "best"} <= {path.name for path in Path("figures").iterdir()}
     exec(re.findall(r"(?s)```python\n(.*?)```", results)[0], ids)
-    assert len(ids["trials"]) == 12 and {"model.width", "val_loss"} <= set(ids["trials"])
+    assert len(ids["trials"]) == 20 and {"model.width", "val_loss"} <= set(ids["trials"])
     assert "<img" in ids["sweep"]._repr_html_()
 
 

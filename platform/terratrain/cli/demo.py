@@ -22,7 +22,7 @@ def run_demo(name: str | None) -> dict[str, Any]:
     if implements(name, "synthesize"):
         source = str(folder / task.synthetic_name)
         say("1/4 Making synthetic data")
-        task.synthesize(Path(source), [])
+        task.synthesize(Path(source), task.demo_data)
         overrides.append(f"data.source={source}")
     else:
         say("1/4 Skipped: this task makes no synthetic data")

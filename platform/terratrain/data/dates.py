@@ -22,7 +22,7 @@ _CALENDARS = {
     "366": "all_leap",
     "366_day": "all_leap",
 }
-_SINCE = re.compile(r"\s*(\w+)\s+(?:since|after|from)\s+(\d.*)", re.IGNORECASE)
+_SINCE = re.compile(r"\s*(\w+)\s+(?:since|after|from)\s+(-?\d.*)", re.IGNORECASE)
 _MONTHS_IN = {"month": 1, "year": 12, "yr": 12}
 _TIME_NAME = re.compile(r"t|.*times?|time_.*|dates?|datetime|days?|months?|years?", re.IGNORECASE)
 _YEAR = r"(?<!\d)(?P<Y>1[89]\d\d|2[0-2]\d\d)"
@@ -94,6 +94,8 @@ def _decoded(variable: xr.Variable, unit: str, origin: str) -> xr.Variable:
         start = cftime.num2date(0, f"days since {origin}", counted_in)
         counts = np.vectorize(_days_in_months)(start, counts.astype(float) * months)
         unit = "days"
+    elif unit.startswith("week"):
+        counts, unit = 7.0 * counts, "days"
     about = {"units": f"{unit} since {origin}", "calendar": counted_in}
     stored = xr.Variable(variable.dims, counts, variable.attrs | about)
     dates = xr.coders.CFDatetimeCoder().decode(stored).compute()
@@ -160,8 +162,9 @@ def _as_dates(name: str, variable: xr.Variable) -> xr.Variable | None:
     values, share = variable.values.ravel(), np.zeros(variable.size)
     if values.dtype.kind == "f" and np.isfinite(values).all():
         share, values = values % 1, values.astype(int)
-    if share.any() and units.startswith("year") and variable.ndim:
-        return _decoded(xr.Variable(variable.dims, variable.values - 2000), "year", "2000")
+    if units.startswith("year") and variable.ndim and values.dtype.kind in "iu" and values.all():
+        years = variable.to_base_variable().copy(data=variable.values - 2000.0)
+        return _decoded(years, "year", "2000")
     if units.startswith("day as"):  # CDO's, in any calendar
         calendar = calendar_of(variable)
         days = [

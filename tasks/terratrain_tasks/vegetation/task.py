@@ -42,9 +42,10 @@ class Vegetation(Task):
 
     Settings = VegetationSettings
     demo_sweep = "gpt_scaling"
+    demo_data = ("kind=scaling",)  # such short runs support no law on the default kind
     demo_overrides = (
-        "sweep.sizes=[2k,5k,12k,28k]",
-        "sweep.budgets=3",
+        "sweep.sizes=[2k,4k,8k,16k,35k]",
+        "sweep.budgets=4",
         "trainer.steps=400",
         "trainer.batch_size=32",
     )
