@@ -31,6 +31,10 @@ def id_of(kind):
     return folder.name
 
 
+def resume():
+    return terratrain.resume(id_of("runs"), ["data.shards=shards"])  # they have moved
+
+
 def assert_is_the_stored_forecast(forecast):
     xr.testing.assert_allclose(forecast, xr.load_dataset("forecast.nc"), atol=1e-5)
 
@@ -46,7 +50,7 @@ def test_shards_hold_what_the_stock_library_reads():
 
 def test_the_checkpoint_resumes_to_the_losses_of_the_unbroken_run_in_the_bundle():
     unbroken = Run.find(terratrain.import_run("bundle.zip")["run_id"])
-    result = terratrain.resume(id_of("runs"))
+    result = resume()
     assert (result.status, result.resumed_from, result.steps) == ("FINISHED", 4, 8)
     for name in ("loss", "val_loss"):
         found = series(Run.find(result.run_id), name)
@@ -84,8 +88,8 @@ def test_the_job_can_be_queued_again():
     ("pattern", "use"),
     [
         ("shards/manifest.json", lambda: Shards("shards")),
-        ("runs/*/run.json", lambda: terratrain.resume(id_of("runs"))),
-        ("runs/*/checkpoints/*/checkpoint.json", lambda: terratrain.resume(id_of("runs"))),
+        ("runs/*/run.json", resume),
+        ("runs/*/checkpoints/*/checkpoint.json", resume),
         ("model/terratrain.json", lambda: terratrain.load("model")),
         ("jobs/*/job.json", lambda: terratrain.status(id_of("jobs"))),
     ],

@@ -25,7 +25,7 @@ from helpers import carry_on, new_run, trained
 
 SETTINGS = [
     *("data.shards=shards", "model.width=8", "model.layers=1", "model.context=8"),
-    *("trainer.steps=8", "trainer.batch_size=8", "trainer.keep_checkpoints=1"),
+    *("trainer.steps=8", "trainer.batch_size=8"),
 ]
 
 
@@ -37,7 +37,8 @@ def write_data():
 
 def write_runs():
     stopped = carry_on(new_run("vegetation", *SETTINGS, "trainer.checkpoint_every=1"), stop_at=4)
-    shutil.copytree(stopped.folder, f"runs/{stopped.run_id}", ignore=shutil.ignore_patterns("lock"))
+    needless = shutil.ignore_patterns("lock", "step-*[0-3]")
+    shutil.copytree(stopped.folder, f"runs/{stopped.run_id}", ignore=needless)
     finished = trained("vegetation", *SETTINGS)
     terratrain.export(finished.run_id, "bundle.zip")
     model = terratrain.load(terratrain.register(finished.run_id, "sample")["model_uri"])
