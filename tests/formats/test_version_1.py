@@ -78,7 +78,8 @@ def test_the_registered_model_predicts_as_it_did_here_and_in_mlflow():
     assert_is_the_stored_forecast(xr.load_dataset(served))
 
 
-def test_the_job_can_be_queued_again():
+def test_the_job_can_be_queued_again(monkeypatch):
+    monkeypatch.setattr("terratrain.jobs.slurm.state", lambda job: None)  # asks no real Slurm
     job = id_of("jobs")
     script = terratrain.submit("slurm", ["resume", job, "cluster.nodes=3"], dry_run=True)["script"]
     assert "--nodes=3" in script and job in script
