@@ -1,8 +1,12 @@
 """What helps a user find the right command, and write it in the right way."""
 
+import shlex
+from pathlib import Path
 from typing import Any
 
 import click
+
+from terratrain.errors import UserError
 
 SECTIONS = {
     "Start": "demo tasks inspect synth doctor completion",
@@ -33,6 +37,14 @@ class HelpfulGroup(click.Group):
                         for name in names.split()
                     ]
                 )
+
+
+def no_bare_files(ctx: click.Context, param: click.Parameter, texts: Any) -> Any:
+    for text in texts:
+        if "=" not in text and Path(text).suffix and Path(text).exists():
+            key = "config" if Path(text).suffix in (".yaml", ".yml") else "data.source"
+            raise UserError(f"{text!r} is not a setting. Write {key}={shlex.quote(text)}")
+    return texts
 
 
 def keep_examples_whole(group: click.Group) -> None:

@@ -12,11 +12,11 @@ import click
 import terratrain
 from terratrain.cli import cluster, review, tracking
 from terratrain.cli.completion import complete_arguments, script
-from terratrain.cli.help import HelpfulGroup, keep_examples_whole
+from terratrain.cli.help import HelpfulGroup, keep_examples_whole, no_bare_files
 from terratrain.cli.output import command_output
 from terratrain.errors import RunError, UserError, explain
 
-_settings = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+_settings = click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...", callback=no_bare_files)
 _output = click.option("-o", "--output", required=True, type=Path, help="The file to write.")
 
 

@@ -5,8 +5,7 @@ command line, and overrides beside it win.
 """
 
 import re
-import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import yaml
@@ -19,24 +18,16 @@ _MOST_BYTES = 2**20
 _MOST_VALUES = 100_000  # aliases can make a small file spell out many
 
 
-def read_overrides(overrides: Sequence[str]) -> dict[str, str]:
+def read_overrides(overrides: Iterable[str]) -> dict[str, str]:
     """Each override's text by its key, with files spelled out."""
-    for bare in (one for one in overrides if "=" not in one and Path(one).suffix):
-        if Path(bare).exists():
-            key = "config" if _is_yaml(bare) else "data.source"
-            raise UserError(f"{bare!r} is not a setting. Write {key}={shlex.quote(bare)}")
     texts = split(overrides)
     whole = _read(texts.pop("config"), "") if "config" in texts else {}
     sections: dict[str, str] = {}
     for key in texts.keys() & _SECTIONS:  # a preset or a file replaces the whole file's section
         whole = {name: text for name, text in whole.items() if name.partition(".")[0] != key}
-        if _is_yaml(texts[key]):
+        if texts[key].lower().endswith((".yaml", ".yml")):
             sections |= _read(texts.pop(key), key)
     return whole | sections | texts
-
-
-def _is_yaml(name: str) -> bool:
-    return name.lower().endswith((".yaml", ".yml"))
 
 
 def _read(name: str, section: str) -> dict[str, str]:
