@@ -10,7 +10,7 @@ from harness import Contest, Cost, Result, command
 from stock_chain import run_chain
 
 RATES = {16: 0.04, 28: 0.04, 44: 0.04}  # by width, from tune_adamw.py at the middle budget
-PEER_STEPS, OUR_STEPS, BUDGETS = 1200, (660, 800), 3
+PEER_STEPS, OUR_STEPS, BUDGETS = 1200, (720,), 3
 
 
 def _cube(folder):
