@@ -24,7 +24,8 @@ class HelpfulGroup(click.Group):
             return super().invoke(ctx)
         except click.NoSuchOption as error:
             if error.ctx and any(one.name == "overrides" for one in error.ctx.command.params):
-                error.message += " Settings take no dashes: write KEY=VALUE, as in seed=1."
+                hint = "Settings take no dashes: write KEY=VALUE, as in seed=1."
+                raise click.UsageError(f"{error.format_message()} {hint}", error.ctx) from None
             raise
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
