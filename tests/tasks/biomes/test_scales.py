@@ -51,7 +51,7 @@ def test_the_consensus_is_in_the_biomes_of_the_most_typical_trial(climate_file):
     ranking = sweep.rank(runs)
     assert ranking[-1]["overrides"]["model.k"] == 2
     analysis = sweep.analyse(Run.create(sweep.spec()), runs)
-    maps = xr.load_dataset(analysis.values["consensus"])
+    maps = xr.load_dataset(analysis.files["maps/consensus.nc"])
     assert len(maps["biome"].flag_values) == ranking[0]["overrides"]["model.k"]
     assert maps["biome"].notnull().equals(maps["uncertainty"].notnull())
     assert 0 < analysis.values["mean_uncertainty"] < maps["uncertainty"].max() < 1
