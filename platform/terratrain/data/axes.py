@@ -16,7 +16,7 @@ USUAL_NAMES = {
 }
 POSITION_UNITS = ("degrees_north", "degrees_east")
 NAMED_AFTER_FILES = "named_after_files"  # in a dataset's encoding: the variables that had no name
-_MAP_NAMES = {"y": ("northing", "row"), "x": ("easting", "col", "column")}
+_MAP_NAMES = {"y": ("northing", "row", "rlat"), "x": ("easting", "col", "column", "rlon")}
 
 
 def time_dimension(data: xr.Dataset | xr.DataArray) -> str | None:
@@ -99,13 +99,20 @@ def variable_along_time(dataset: xr.Dataset, name: str) -> xr.DataArray:
     return dataset[name]
 
 
+def is_of_a_projection(axis: xr.DataArray) -> bool:
+    """A rotated pole's axes are often labelled as degrees north and east."""
+    is_marked = str(axis.attrs.get("standard_name")).startswith(("grid_", "projection_"))
+    return is_marked or str(axis.name).lower() in ("rlat", "rlon")
+
+
 def _is_coordinate(variable: xr.DataArray, kind: str) -> bool:
-    attributes = {key: value for key, value in variable.attrs.items() if isinstance(value, str)}
-    if attributes.get("standard_name", "").startswith(("grid_", "projection_")):
+    if is_of_a_projection(variable):
         return False
+    attributes = {key: value for key, value in variable.attrs.items() if isinstance(value, str)}
     marks = coordinate_criteria[kind].items()
     return variable.dtype.kind in "fiu" and (
         any(attributes.get(key) in values for key, values in marks)
+        or attributes.get("units", "").lower() in coordinate_criteria[kind]["units"]
         or str(variable.name).lower() in USUAL_NAMES[kind]
     )
 
@@ -115,17 +122,19 @@ def is_position(variable: xr.DataArray) -> bool:
 
 
 def stored_coordinate(
-    dataset: xr.Dataset, kind: str, dims: Iterable[Hashable] | None = None
+    dataset: xr.Dataset, kind: str, of: xr.DataArray | None = None
 ) -> xr.DataArray | None:
-    """The "latitude" or "longitude" of variables along `dims`, by CF attributes or by name.
+    """The "latitude" or "longitude" of a variable or of most, by CF attributes or by name.
 
     A file may hold several: of cells' edges, or of a staggered grid.
     """
     time = time_dimension(dataset)
     everything = [dataset[name] for name in dataset.variables]
     found = [v for v in everything if time not in v.dims and _is_coordinate(v, kind)]
-    if dims is not None:
-        found = [v for v in found if set(v.dims) <= set(dims)]
+    if of is not None:
+        found = [v for v in found if set(v.dims) <= set(of.dims)]
+        named = str(of.encoding.get("coordinates", of.attrs.get("coordinates"))).split()
+        found = [v for v in found if v.name in named and v.ndim] or found
 
     def fitness(coordinate: xr.DataArray) -> tuple[int, bool, int]:
         users = sum(set(coordinate.dims) <= set(other.dims) for other in dataset.values())
@@ -135,10 +144,10 @@ def stored_coordinate(
 
 
 def find_coordinate(
-    dataset: xr.Dataset, kind: str, dims: Iterable[Hashable] | None = None
+    dataset: xr.Dataset, kind: str, of: xr.DataArray | None = None
 ) -> xr.DataArray | None:
     """In degrees: as stored, or else from the grid's projection."""
-    found = stored_coordinate(dataset, kind, dims)
+    found = stored_coordinate(dataset, kind, of)
     if found is None:
         from terratrain.data.projection import unprojected
 

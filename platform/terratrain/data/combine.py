@@ -16,6 +16,7 @@ from terratrain.errors import UserError
 
 _CHUNK_BYTES = 16 * 2**20
 _SAME_DEGREES = 1e-4
+_LINKS = ("grid_mapping", "coordinates")
 _AS_THE_FIRST: dict[str, Any] = {"compat": "override", "combine_attrs": "override"}
 
 Parts = Mapping[str, xr.Dataset]  # by the files' names
@@ -88,6 +89,7 @@ def _along_sites(sites: Sequence[xr.Dataset]) -> xr.Dataset:
 
 def _of_one_place(parts: Parts) -> xr.Dataset:
     """Each variable joined along time, in the order of the files, then all side by side."""
+    parts = _in_like_directions(parts)
     _check_same_places(parts)
     time = next(filter(None, map(time_dimension, parts.values())), None)
     runs: dict[Any, list[xr.Dataset]] = defaultdict(list)
@@ -112,10 +114,23 @@ def _of_one_place(parts: Parts) -> xr.Dataset:
     return merged.merge(static, join="exact", **_AS_THE_FIRST)
 
 
+def _in_like_directions(parts: Parts) -> Parts:
+    """A product's latitudes may descend in some files and ascend in others."""
+    ascends: dict[Any, bool] = {}
+
+    def turned(part: xr.Dataset) -> xr.Dataset:
+        axes = {d: i for d, i in part.indexes.items() if d in part.dims and i.dtype.kind in "fiu"}
+        own = {dim: axis.is_monotonic_increasing for dim, axis in axes.items()}
+        against = [dim for dim in own if ascends.setdefault(dim, own[dim]) != own[dim]]
+        return part.isel(dict.fromkeys(against, slice(None, None, -1)))
+
+    return {file: turned(part) for file, part in parts.items()}
+
+
 def _joined(name: Any, run: Sequence[xr.Dataset], time: str) -> xr.DataArray:
-    values = xr.Variable.concat(
-        [part.variables[name] for part in run], time, combine_attrs="override"
-    )
+    dims = run[0].variables[name].dims
+    alike = [part.variables[name].transpose(*dims) for part in run]
+    values = xr.Variable.concat(alike, time, combine_attrs="override")
     dates = np.concatenate([part.variables[time].values for part in run])
     joined = xr.DataArray(values, {time: dates}, name=name)
     joined.encoding = run[0].variables[name].encoding
@@ -176,7 +191,7 @@ def lazy(part: xr.Dataset) -> xr.Dataset:
                 chunked = variable.chunk(variable.encoding.get("preferred_chunks") or bounded)
             # Each file has its own packing, so find its gaps before that is forgotten.
             kept = {k: v for k, v in variable.attrs.items() if k not in RANGE_ATTRIBUTES}
-            mapping = {k: v for k, v in variable.encoding.items() if k == "grid_mapping"}
+            links = {k: v for k, v in variable.encoding.items() if k in _LINKS}
             values = chunked.where(is_valid(chunked, variable)).data
-            chunked_part[name] = xr.Variable(variable.dims, values, kept, mapping)
+            chunked_part[name] = xr.Variable(variable.dims, values, kept, links)
     return chunked_part

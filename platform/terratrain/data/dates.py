@@ -22,15 +22,19 @@ _CALENDARS = {
     "366": "all_leap",
     "366_day": "all_leap",
 }
-_SINCE = re.compile(r"\s*(\w+)\s+(?:since|after|from)\s+(\d.*)", re.IGNORECASE)
+_SINCE = re.compile(r"\s*(\w+)\s+(?:since|after|from)\s+(-?\d.*)", re.IGNORECASE)
 _MONTHS_IN = {"month": 1, "year": 12, "yr": 12}
 _TIME_NAME = re.compile(r"t|.*times?|time_.*|dates?|datetime|days?|months?|years?", re.IGNORECASE)
 _YEAR = r"(?<!\d)(?P<Y>1[89]\d\d|2[0-2]\d\d)"
 _DAY = rf"{_YEAR}(?P<_>[-_./]?)(?P<m>\d\d)(?P=_)(?P<d>\d\d)"
+_MONTH = r"(?i:(?P<b>jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec))"
 _DATES_IN_TEXT = (
     rf"{_DAY}[T_ -]?(?P<H>\d\d)[:_-]?(?P<M>\d\d)(?:[:_-]?(?P<S>\d\d))?Z?(?![\dm])",
     rf"{_DAY}T?(?P<H>\d\d)Z?(?![\dm])",
     rf"{_DAY}(?!\d)",
+    rf"{_YEAR}(?P<_>[-./])(?P<m>\d\d?)(?P=_)(?P<d>\d\d?)(?!\d)",
+    rf"(?<![^\W_X])(?:(?P<d>\d\d?)[-_. ]?)?{_MONTH}[-_. ]?{_YEAR}(?!\d)",
+    rf"{_YEAR}[-_. ]?{_MONTH}(?:[-_. ]?(?P<d>\d\d?))?(?![^\W_])",
     rf"{_YEAR}[-_.]?(?:doy)?(?P<j>\d\d\d)(?!\d)",
     rf"{_YEAR}[-_.M]?(?P<m>\d\d)(?![-_./]?\d)",
     rf"{_YEAR}(?![-_./]?\d)",
@@ -90,6 +94,8 @@ def _decoded(variable: xr.Variable, unit: str, origin: str) -> xr.Variable:
         start = cftime.num2date(0, f"days since {origin}", counted_in)
         counts = np.vectorize(_days_in_months)(start, counts.astype(float) * months)
         unit = "days"
+    elif unit.startswith("week"):
+        counts, unit = 7.0 * counts, "days"
     about = {"units": f"{unit} since {origin}", "calendar": counted_in}
     stored = xr.Variable(variable.dims, counts, variable.attrs | about)
     dates = xr.coders.CFDatetimeCoder().decode(stored).compute()
@@ -150,16 +156,27 @@ def _as_dates(name: str, variable: xr.Variable) -> xr.Variable | None:
         return variable.to_base_variable()
     units = str(variable.attrs.get("units", "")).lower()
     if not _TIME_NAME.fullmatch(name) or not re.fullmatch(
-        r"|years?( ad)?|y+m*d*|.* as %y.*", units
+        r"|years?( a\.?d\.?)?|y+m*d*|.* as %y.*", units
     ):
         return None
     values, share = variable.values.ravel(), np.zeros(variable.size)
     if values.dtype.kind == "f" and np.isfinite(values).all():
         share, values = values % 1, values.astype(int)
-    if share.any() and units.startswith("year") and variable.ndim:
-        return _decoded(xr.Variable(variable.dims, variable.values - 2000), "year", "2000")
+    if units.startswith("year") and variable.ndim and values.dtype.kind in "iu" and values.all():
+        years = variable.to_base_variable().copy(data=variable.values - 2000.0)
+        return _decoded(years, "year", "2000")
+    if units.startswith("day as"):  # CDO's, in any calendar
+        calendar = calendar_of(variable)
+        days = [
+            cftime.datetime(n // 10000, n // 100 % 100, n % 100, calendar=calendar) for n in values
+        ]
+        minutes = cftime.date2num(days, "minutes since 2000-01-01") + (share * 1440).round()
+        return _decoded(
+            variable.to_base_variable().copy(data=minutes.reshape(variable.shape)),
+            "minutes",
+            "2000",
+        )
     dates = [date_in(text)[0] for text in values.astype(str)]
-    if not dates or None in dates or (share.any() and not units.startswith("day as")):
+    if not dates or None in dates or share.any():
         return None
-    stamps = np.array(dates, "M8[s]") + (share * 1440).round().astype("m8[m]")
-    return xr.Variable(variable.dims, stamps.reshape(variable.shape))
+    return xr.Variable(variable.dims, np.array(dates, "M8[s]").reshape(variable.shape))

@@ -8,6 +8,7 @@ import xarray as xr
 from terratrain.data.axes import is_position, time_dimension
 from terratrain.data.combine import lazy
 from terratrain.data.dates import decode_dates, with_time_axis
+from terratrain.data.gaps import RANGE_ATTRIBUTES
 from terratrain.data.sites import unragged
 
 
@@ -15,8 +16,16 @@ def decode(stored: xr.Dataset) -> xr.Dataset:
     for variable in stored.variables.values():
         if variable.dtype.kind in "fiu":
             _mend_packing(variable)
+        if " since " in str(variable.attrs.get("units")):
+            _mend_calendar(variable, stored.attrs)
     dataset = xr.decode_cf(stored, decode_times=False, decode_timedelta=False, decode_coords="all")
     return decode_dates(dataset)
+
+
+def _mend_calendar(time: xr.Variable, of_the_file: dict) -> None:
+    """GFDL's models wrote `calendar_type`, and some writers give the file the calendar."""
+    if calendar := time.attrs.get("calendar_type", of_the_file.get("calendar")):
+        time.attrs.setdefault("calendar", calendar)
 
 
 def _mend_packing(variable: xr.Variable) -> None:
@@ -28,8 +37,14 @@ def _mend_packing(variable: xr.Variable) -> None:
             with suppress(ValueError):
                 attributes[name] = float(attributes.pop(name).rstrip("f"))
     if "missing_value" in attributes and variable.dtype.kind == "f":
-        # 1e20 as a double equals no float32.
-        attributes["missing_value"] = np.asarray(attributes["missing_value"], variable.dtype)[()]
+        # 1e20 as a double is not 1e20 as a float32, and writers mix the two.
+        given = np.ravel(attributes["missing_value"])
+        meant = np.union1d(given.astype(variable.dtype), given.astype(str).astype(variable.dtype))
+        attributes["missing_value"] = meant.squeeze()[()]
+    if str(attributes.get("_Unsigned")).lower() == "true":  # xarray sees to `_FillValue` only
+        for name in attributes.keys() & {"missing_value", *RANGE_ATTRIBUTES}:
+            if (given := np.asarray(attributes[name])).dtype.kind == "i":
+                attributes[name] = given.astype(f"u{variable.dtype.itemsize}")[()]
 
 
 def as_series(dataset: xr.Dataset) -> xr.Dataset:
