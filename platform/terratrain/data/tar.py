@@ -61,7 +61,8 @@ def _tar_header(name: bytes, size: int) -> bytes:
 
 
 def _sum_of(header: bytes | bytearray) -> bytes:
-    return b"%06o\0 " % (sum(header) - sum(header[_SUM]) + 8 * ord(" "))
+    total = zlib.adler32(header, 0) & 0xFFFF  # the sum of the bytes, which stays under its modulus
+    return b"%06o\0 " % (total - sum(header[_SUM]) + 8 * ord(" "))
 
 
 def _array(member: memoryview) -> np.ndarray:

@@ -67,14 +67,17 @@ class Recipe:
         cube = self.source.cube
         lat, lon = self.source.positions(tile)
         wanted = np.flatnonzero(np.isfinite(lat) & np.isfinite(lon))
+        known = np.zeros(len(lat), np.uint64)
         if self.level is not None:  # so that a band holds whole hexagons
-            wanted = wanted[hexagons(lat[wanted], lon[wanted], self.level).argsort(kind="stable")]
+            known[wanted] = hexagons(lat[wanted], lon[wanted], self.level)
+            wanted = wanted[known[wanted].argsort(kind="stable")]
         cell_bytes = 4 * len(self.seasons) * len(self.logged)
         size = int(np.clip(_RECORD_BYTES // cell_bytes, 1, _RECORD_CELLS))
         for cells, values in self.source.read(tile, wanted):
             points = lat[cells], lon[cells]
             level = hexagon_level(*points) if self.level is None else self.level
-            hexagon, part = split.parts(*points, level, self.data, cube.is_one_block)
+            hexagon = hexagons(*points, level) if self.level is None else known[cells]
+            part = split.parts(*points, hexagon, level, self.data, cube.is_one_block)
             part[np.isnan(values[:, self.first_scored :, 0]).all(axis=1)] = split.ENDED
             if (sides := self.source.sides(tile, cells)) is not None:
                 part = sides

@@ -18,9 +18,11 @@ def take_logs(values: np.ndarray, logged: list[bool]) -> None:
     """In place."""
     for variable in np.flatnonzero(logged):
         # log1p, which numpy computes ten times more slowly: a log, and what its sum rounded off.
-        small = np.maximum(values[..., variable].copy(), 0)
-        total = 1 + small
-        values[..., variable] = np.log(total) + (small - (total - 1)) / total
+        small = np.maximum(values[..., variable], 0)
+        total = small + 1
+        small -= total - 1
+        small /= total
+        np.add(np.log(total, out=total), small, out=values[..., variable])
 
 
 class Scales:

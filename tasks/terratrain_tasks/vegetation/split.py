@@ -12,7 +12,7 @@ import xarray as xr
 
 from terratrain.data.random import hashed
 from terratrain.data.records import Facts, Splits
-from terratrain.data.split import edge_km, hexagons, hold_out, near_edge, near_others
+from terratrain.data.split import edge_km, hold_out, near_edge, near_others
 from terratrain.data.static import meanings
 from terratrain.errors import UserError
 from terratrain_tasks.vegetation.settings import VegetationData
@@ -45,16 +45,20 @@ def buffer_km(data: VegetationData, level: int) -> float:
 
 
 def parts(
-    lat: np.ndarray, lon: np.ndarray, level: int, data: VegetationData, is_every_cell: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each cell's hexagon, and its part of it."""
-    hexagon = hexagons(lat, lon, level)
+    lat: np.ndarray,
+    lon: np.ndarray,
+    hexagon: np.ndarray,
+    level: int,
+    data: VegetationData,
+    is_every_cell: bool,
+) -> np.ndarray:
+    """Each cell's part of its hexagon."""
     if data.split == "random":
         draws = hashed(*(np.round(degrees * 1e6).astype(np.int64) for degrees in (lat, lon)))
-        return hexagon, np.where(draws / 2**64 < data.validation_share, DRAWN, CORE)
+        return np.where(draws / 2**64 < data.validation_share, DRAWN, CORE)
     # Where only a tile is known, any place beyond the edge may have data.
     near = near_others if is_every_cell else near_edge
-    return hexagon, np.where(near(lat, lon, hexagon, buffer_km(data, level)), RIM, CORE)
+    return np.where(near(lat, lon, hexagon, buffer_km(data, level)), RIM, CORE)
 
 
 def group(hexagon: int, part: int) -> str:
