@@ -100,6 +100,5 @@ def test_a_scaling_sweep_outlives_a_host_and_each_run_is_in_mlflow_once(
     unbroken = {t["name"]: t for t in cli_json("sweep", "gpt_scaling", *settings)["trials"]}
     for trial in result["trials"]:
         ours, theirs = (Run.find(t["run_id"]) for t in (trial, unbroken[trial["name"]]))
-        print(trial["name"], ours.places, np.abs(losses(ours) / losses(theirs) - 1).max())
-        np.testing.assert_allclose(losses(ours), losses(theirs), rtol=1e-3)
+        np.testing.assert_allclose(losses(ours), losses(theirs), rtol=1e-4)
         assert ours.metrics["val_loss"] == pytest.approx(theirs.metrics["val_loss"], rel=1e-4)
