@@ -15,7 +15,7 @@ import torch
 import torch.distributed as dist
 from ray.train.backend import Backend, BackendConfig
 from ray.train.collective import barrier, broadcast_from_rank_zero
-from ray.train.v2.api.config import FailureConfig, RunConfig, ScalingConfig
+from ray.train.v2.api.config import FailureConfig, ScalingConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.exceptions import ControllerError, WorkerGroupError
 
@@ -82,6 +82,7 @@ def run_team(member: Callable[[Team], Any], placement: Placement, strategy: str 
     Retries are the caller's, who may find the cluster changed.
     """
     resources = {"CPU": placement.cpus} | ({"GPU": 1} if placement.gpus else {})
+    no_retries: Any = FailureConfig(controller_failure_limit=0)
     with TemporaryDirectory() as unused:
         try:
             trainer = DataParallelTrainer(
@@ -93,10 +94,7 @@ def run_team(member: Callable[[Team], Any], placement: Placement, strategy: str 
                     resources_per_worker=resources,
                     placement_strategy=strategy,
                 ),
-                run_config=RunConfig(
-                    storage_path=unused,
-                    failure_config=FailureConfig(controller_failure_limit=0),
-                ),
+                run_config=ray.train.RunConfig(storage_path=unused, failure_config=no_retries),
             )
             result: Any = trainer.fit()
             return result.return_value
