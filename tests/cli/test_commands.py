@@ -84,6 +84,7 @@ def test_bad_input_exits_2_and_leaves_nothing_half_done(
     ],
 )
 def test_other_mistakes(run_cli, home, arguments, message):
+    Path("same.nc").touch()
     code, _, error = run_cli(*arguments.split())
     assert code == 2 and message in error
     assert not (home / "runs").exists()

@@ -361,7 +361,7 @@ def test_each_layout_gives_the_values_dates_and_places_that_were_written(name):
         for given, written in zip(by_place(cube), by_place(Cube(plain(), ["v"])), strict=True):
             np.testing.assert_allclose(given, written, 1e-6)
     assert not [
-        file for file in psutil.Process().open_files() if file.path.endswith((".nc", ".tif"))
+        file for file in psutil.Process().open_files() if Path(file.path).is_relative_to(Path.cwd())
     ]
 
 

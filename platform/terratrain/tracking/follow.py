@@ -21,7 +21,7 @@ from terratrain.tracking.store import mlflow_client
 if TYPE_CHECKING:
     from mlflow import MlflowClient
 
-_PAUSE_SECONDS, _PAUSE_AFTER_FAILURE_SECONDS = 3, 30
+_PAUSE_SECONDS, _PAUSE_AFTER_FAILURE_SECONDS = 6, 30
 _BACKLOG_SECONDS = 5  # of a round, so that live runs stay fresh while old ones catch up
 _RECHECKS_A_ROUND = 100  # of runs that have ended, since any may be resumed
 _DEATHS_EVERY_SECONDS = 30

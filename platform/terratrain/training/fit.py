@@ -50,7 +50,7 @@ def fit(run: Run, shards: Shards, world: World, on_sync: Callable[[], None] | No
     for index, steps in enumerate([stage.steps for stage in stages_of(task)]):
         if state.step < first + steps and not control.stopping:
             # Left alone, numpy would take every core of the machine in each worker.
-            with threadpool_limits(torch.get_num_threads(), "blas"):
+            with threadpool_limits(torch.get_num_threads()):
                 state = _train_stage(task, index, first, state, shards, control)
             task = build()
         first += steps

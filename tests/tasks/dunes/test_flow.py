@@ -184,7 +184,11 @@ def test_bare_ground_and_still_sand_stay_as_they_are(flow, unseen):
         (lambda d: d.assign_coords(x=30 * d["x"], y=30 * d["y"]), 9, "times apart"),
         (lambda d: d.where(d["time"] != d["time"][1]), 9, "do not overlap"),
         (lambda d: d.isel(time=[0, 1, 2, 2]), 9, "Two frames are dated"),
-        (lambda d: d.assign(height=d["height"].assign_attrs(units="K")), 9, "no length"),
+        (
+            lambda d: d.assign(height=d["height"].assign_attrs(units="K")),
+            9,
+            "cannot be converted to m",
+        ),
         (lambda d: d, "soon", "horizon cannot be"),
         (lambda d: d, 10**9, "horizon cannot be"),
     ],

@@ -1,6 +1,9 @@
 """The forward problems: riemann and square."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -64,10 +67,9 @@ def test_points_may_come_as_a_list_a_table_or_served_bytes(fans, tmp_path):
     np.testing.assert_array_equal(fans.predict("points.csv")["density"], expected["density"])
     assert fans.evaluate(points).metrics["density_l2"] < 1e-5
     served = TerratrainModel()
-    served.model = fans
-    answer = xr.load_dataset(
-        served.predict(None, bytes(points.to_netcdf(engine="netcdf4"))), engine="netcdf4"
-    )
+    served.load_context(SimpleNamespace(artifacts={"folder": fans.folder}))
+    request = pd.DataFrame([bytes(points.to_netcdf(engine="netcdf4"))])  # as MLflow hands it over
+    answer = xr.load_dataset(served.predict(None, request), engine="netcdf4")
     np.testing.assert_array_equal(answer["density"], expected["density"])
 
 
