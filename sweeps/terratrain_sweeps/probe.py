@@ -85,7 +85,7 @@ def _rehearse(
     # A size's first run pays for the imports, and its second is measured.
     grid = [_shortened(trials[i], steps) for i in chosen for steps in (2, int(lengths[i]))]
     trunks = {digest(cell): (str(n // 2), 1 + n % 2) for n, cell in enumerate(grid)}
-    vars(rehearsal).update(grid=lambda: grid, trunk=lambda trial: trunks[digest(trial.overrides)])
+    vars(rehearsal).update(cells=grid, trunk=lambda trial: trunks[digest(trial.overrides)])
     set_ray_defaults()  # first, since Ray keeps its token for the life of the process
     with (
         TemporaryDirectory(dir=folder_in_home("scratch")) as home,
