@@ -142,6 +142,9 @@ def training_cost(metrics, steps):
 def ours(overrides, *shown):
     """Start-up is all but the steps: validation, scores, figures and MLflow too."""
     with timed() as whole:
-        run = terratrain.train("vegetation", overrides)
+        # A run would take every core, and the peers have only the harness's threads.
+        run = terratrain.train(
+            "vegetation", [f"cluster.cpus={torch.get_num_threads()}", *overrides]
+        )
     steady = training_cost(run.metrics, run.steps)
     return Result(steady, whole - steady, quality={name: run.metrics[name] for name in shown})
